@@ -1,0 +1,30 @@
+"""High-throughput re-identification in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from reid_jax.errors import ReidError
+
+if TYPE_CHECKING:
+    from reid_jax.benchmarking.evaluate import evaluate
+    from reid_jax.config.recipes import recipe
+    from reid_jax.evaluation.scoring import score
+    from reid_jax.retrieval.model import load
+    from reid_jax.training.run import train
+
+__all__ = ["ReidError", "evaluate", "load", "recipe", "score", "train"]
+
+# Imported on first use, so that `reid --help` does not wait for JAX.
+_MODULES = {
+    "evaluate": "benchmarking.evaluate",
+    "load": "retrieval.model",
+    "recipe": "config.recipes",
+    "score": "evaluation.scoring",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'reid_jax' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"reid_jax.{_MODULES[name]}"), name)

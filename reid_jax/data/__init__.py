@@ -1,0 +1,1 @@
+"""From datasets and users' files to batches on the device."""

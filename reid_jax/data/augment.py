@@ -1,0 +1,99 @@
+"""Augmentation of one image, on the device. Pixels are floats from 0 to 255."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+ERASE_AREA = (0.02, 0.4)
+ERASE_ASPECT = (0.3, 1 / 0.3)
+ERASE_TRIES = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """Flip, colour jitter, pad-and-crop and random erasing, in that order.
+
+    Attributes:
+        flip: Probability of a mirror image.
+        pad: The image shifts by up to this many pixels each way, and black fills the gap.
+        brightness: With `contrast` and `saturation`: a factor is drawn within this much of 1.
+        hue: Hue turns by up to this fraction of the circle.
+        erase: Probability of a rectangle in `erase_colour`.
+    """
+
+    flip: float = 0.0
+    pad: int = 0
+    brightness: float = 0.0
+    contrast: float = 0.0
+    saturation: float = 0.0
+    hue: float = 0.0
+    erase: float = 0.0
+    erase_colour: tuple[float, ...] = (0.0, 0.0, 0.0)
+
+    def __call__(self, key: PRNGKeyArray, image: UInt8[Array, "H W 3"]) -> Float[Array, "H W 3"]:
+        # One draw for everything: each call to the generator is slow to compile.
+        draws = jax.random.uniform(key, (10 + 2 * ERASE_TRIES,))
+        if self.flip:
+            image = jnp.where(draws[0] < self.flip, image[:, ::-1], image)
+        pixels = self._jitter(image.astype(jnp.float32), 2 * draws[1:5] - 1)
+        if self.pad:
+            top, left = (draws[5:7] * (2 * self.pad + 1)).astype(jnp.int32)
+            padded = jnp.pad(pixels, ((self.pad, self.pad), (self.pad, self.pad), (0, 0)))
+            pixels = jax.lax.dynamic_slice(padded, (top, left, 0), pixels.shape)
+        if self.erase:
+            erased = _rectangle(*pixels.shape[:2], draws[8:10], draws[10:]) & (draws[7] < self.erase)
+            pixels = jnp.where(erased[..., None], jnp.array(self.erase_colour), pixels)
+        return pixels
+
+    def _jitter(self, pixels: Float[Array, "H W 3"], signed_draws: Float[Array, "4"]) -> Float[Array, "H W 3"]:
+        def blend(base: Array | float, strength: float, draw: Array) -> Array:
+            return jnp.clip(base + (1 + strength * draw) * (pixels - base), 0, 255)
+
+        if self.brightness:
+            pixels = blend(0.0, self.brightness, signed_draws[0])
+        if self.contrast:
+            pixels = blend(_grey(pixels).mean(), self.contrast, signed_draws[1])
+        if self.saturation:
+            pixels = blend(_grey(pixels), self.saturation, signed_draws[2])
+        if self.hue:
+            pixels = turn_hue(pixels, self.hue * signed_draws[3])
+        return pixels
+
+
+def turn_hue(pixels: Float[Array, "H W 3"], turns: Float[Array, ""]) -> Float[Array, "H W 3"]:
+    """Adds to the hue of the HSV model."""
+    red, green, blue = jnp.split(pixels, 3, axis=-1)
+    value = pixels.max(-1, keepdims=True)
+    chroma = value - pixels.min(-1, keepdims=True)
+    divisor = jnp.maximum(chroma, 1e-6)
+    sextant = jnp.where(
+        value == red,
+        (green - blue) / divisor,
+        jnp.where(value == green, 2 + (blue - red) / divisor, 4 + (red - green) / divisor),
+    )
+    phase = (sextant + 6 * turns + jnp.array([5.0, 3.0, 1.0])) % 6
+    return value - chroma * jnp.clip(jnp.minimum(phase, 4 - phase), 0, 1)
+
+
+def _grey(pixels: Float[Array, "H W 3"]) -> Float[Array, "H W 1"]:
+    return (pixels * LUMA).sum(-1, keepdims=True)
+
+
+def _rectangle(height: int, width: int, place: Float[Array, "2"], tries: Float[Array, "2*tries"]) -> Array:
+    """An [H, W] mask of the first rectangle tried that fits, which is empty if none does."""
+    area_draws, aspect_draws = tries.reshape(2, -1)
+    areas = height * width * (ERASE_AREA[0] + area_draws * (ERASE_AREA[1] - ERASE_AREA[0]))
+    aspects = ERASE_ASPECT[0] + aspect_draws * (ERASE_ASPECT[1] - ERASE_ASPECT[0])
+    heights, widths = jnp.round(jnp.sqrt(areas * aspects)), jnp.round(jnp.sqrt(areas / aspects))
+    fits = (heights < height) & (widths < width)
+    first = jnp.argmax(fits)
+
+    def span(side: int, length: Array, draw: Array) -> Array:
+        offsets = jnp.arange(side) - jnp.floor(draw * (side - length + 1))
+        return (offsets >= 0) & (offsets < length)
+
+    return span(height, heights[first], place[0])[:, None] & span(width, widths[first], place[1]) & fits[first]

@@ -1,0 +1,113 @@
+"""Training images, decoded and resized once, on disk.
+
+An entry is raw uint8 rows, named by the content of its images and their size. A changed file therefore gives
+another name, and copies of a dataset share one entry.
+"""
+
+import dataclasses
+import math
+import os
+import shutil
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from jaxtyping import UInt8
+
+from reid_jax import files
+from reid_jax.console import log, progress_bar
+from reid_jax.data.images import Resize
+from reid_jax.data.records import Records
+from reid_jax.errors import ReidError
+
+# Raise it when decoding gives other pixels.
+DECODER_VERSION = 1
+SPARE_BYTES = 100 * 2**20
+OTHER_CACHES = ("compiled", "digests", "embeddings")
+
+
+class DecodedImages:
+    """Rows are read rather than mapped, so a set of any size costs the process no memory."""
+
+    def __init__(self, path: Path) -> None:
+        # An open file stays readable even if the cache is cleared during a run.
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read_into(self, image: UInt8[np.ndarray, "H W 3"], row: int) -> None:
+        if os.preadv(self._descriptor, [image.data], row * image.nbytes) != image.nbytes:
+            raise ReidError("The image cache was cut short while in use. Run the command again.")
+
+
+def decoded_images(records: Records, resize: Resize, source: str) -> DecodedImages:
+    """The cached pixels of `records`, written first if need be. `source` says what they are."""
+    folder = files.cache_folder("images")
+    description = {"source": source, **dataclasses.asdict(resize)}
+    path = folder / f"{files.fingerprint(records.image_fingerprint(), vars(resize), DECODER_VERSION)}.uint8"
+    size = len(records) * math.prod(resize.shape)
+    with files.waiting_lock(path.with_suffix(".lock"), f"decoding {source}"):
+        if not path.exists() or path.stat().st_size != size:
+            for leftover in folder.glob(f"{path.name}*"):
+                leftover.unlink()
+            for outdated, entry in _entries():
+                if description.items() <= entry.items() and outdated != path:
+                    _remove(outdated)
+            _check_free_space(folder, size, source)
+            files.write_json(path.with_suffix(".json"), description | {"images": len(records)})
+            _write(path, records, resize, source)
+        return DecodedImages(path)
+
+
+def list_entries() -> list[dict[str, Any]]:
+    """The `kind` and `bytes` of each cache, with the source, count and size of each entry of images."""
+
+    def size(paths: Iterator[Path]) -> dict[str, int]:
+        return {"bytes": sum(path.stat().st_size for path in paths)}
+
+    images = [{"kind": "images"} | size(path.parent.glob(f"{path.name}*")) | entry for path, entry in _entries()]
+    others = [{"kind": kind} | size(files.cache_folder(kind).iterdir()) for kind in OTHER_CACHES]
+    return [entry for entry in images + others if entry["bytes"]]
+
+
+def clear() -> None:
+    """Removes every entry that is not being written."""
+    for path, _ in _entries():
+        _remove(path)
+    for kind in OTHER_CACHES:
+        for path in files.cache_folder(kind).iterdir():
+            if path.suffix != ".partial":
+                path.unlink(missing_ok=True)
+
+
+def _entries() -> Iterator[tuple[Path, dict[str, Any]]]:
+    for description in sorted(files.cache_folder("images").glob("*.json")):
+        yield description.with_suffix(".uint8"), files.read_json(description)
+
+
+def _remove(path: Path) -> None:
+    try:
+        with filelock.FileLock(path.with_suffix(".lock"), blocking=False):
+            for part in (*path.parent.glob(f"{path.name}*"), path.with_suffix(".json")):
+                part.unlink(missing_ok=True)
+    except filelock.Timeout:
+        log.info("keeping %s, which another process is writing", path)
+
+
+def _check_free_space(folder: Path, size: int, source: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if free < size + SPARE_BYTES:
+        raise ReidError(
+            f"Decoding {source} needs {(size + SPARE_BYTES) / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB "
+            "free. Run `reid cache clear`, or set REID_CACHE_DIR to a folder on a larger disk."
+        )
+
+
+def _write(path: Path, records: Records, resize: Resize, source: str) -> None:
+    log.info("decoding %s images of %s into the cache", f"{len(records):,}", source)
+    with files.replacing(path) as file, progress_bar("decoding", len(records)) as bar:
+        for batch in records.decode_in_batches(resize, batch_size=64):
+            file.write(batch.data)
+            bar.update(len(batch))

@@ -1,0 +1,65 @@
+"""Remembering whom a model has trained on, and refusing to test on them."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from jaxtyping import UInt64
+
+from reid_jax import files
+from reid_jax.arrays import Strings
+from reid_jax.data.records import Records, TestSet
+from reid_jax.errors import ReidError, some_of
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedOn:
+    """The origin, identity and digest of every image that a model, or a run it started from, has learnt."""
+
+    origin: Strings = dataclasses.field(default_factory=lambda: np.array([], str))
+    identity: Strings = dataclasses.field(default_factory=lambda: np.array([], str))
+    digest: UInt64[np.ndarray, "N"] = dataclasses.field(default_factory=lambda: np.array([], np.uint64))
+
+    def adding(self, parts: Sequence[tuple[str, Records]]) -> Self:
+        """With more records, each beside its origin."""
+        return type(self)(
+            np.concatenate([self.origin, *(np.full(len(records), origin) for origin, records in parts)]),
+            np.concatenate([self.identity, *(records.identity for _, records in parts)]),
+            np.concatenate([self.digest, *(records.digest for _, records in parts)]),
+        )
+
+    def save(self, path: Path) -> None:
+        with files.replacing(path) as file:
+            np.savez_compressed(file, **vars(self))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as columns:
+            return cls(**columns)
+
+    def leaked_identities(self, test_set: TestSet) -> list[str]:
+        parts = [records[~records.is_distractor] for records in (test_set.query, test_set.gallery)]
+        identity = np.concatenate([part.identity for part in parts])
+        digest = np.concatenate([part.digest for part in parts])
+
+        # Names are comparable within one source. A moved or copied source is known by its labelled images.
+        shared = np.isin(self.digest, digest)
+        tested = set(zip(identity.tolist(), digest.tolist(), strict=True))
+        candidates = zip(*(column[shared].tolist() for column in vars(self).values()), strict=True)
+        origins = {test_set.origin} | {origin for origin, *image in candidates if tuple(image) in tested}
+        names, rows = np.unique(identity, return_inverse=True)
+        same_name = np.isin(names, np.unique(self.identity[np.isin(self.origin, list(origins))]))
+
+        # Official splits hold the odd stray duplicate, so only a majority of images marks a renamed identity.
+        renamed = np.bincount(rows, np.isin(digest, self.digest)) > np.bincount(rows) / 2
+        return names[same_name | renamed].tolist()
+
+    def refuse_leak(self, test_set: TestSet) -> None:
+        if leaked := self.leaked_identities(test_set):
+            raise ReidError(
+                f"{test_set.name} would test on {len(leaked):,} identities that the model trains on: "
+                f"{some_of(leaked)}. Keep each identity in one split, or test on other data. If these are "
+                "different people whose numbers repeat, give them different names."
+            )

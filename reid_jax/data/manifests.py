@@ -1,0 +1,78 @@
+"""Reading a CSV manifest as a dataset."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from reid_jax.data.records import OPTIONAL_LABELS, Dataset
+from reid_jax.data.user_files import USER_SPLITS, ImageFile, dataset_of_files
+from reid_jax.errors import ReidError, unknown
+
+REQUIRED_COLUMNS = ("path", "identity")
+COLUMNS = (*REQUIRED_COLUMNS, *OPTIONAL_LABELS, "split")
+# Ignoring one of these would silently change the protocol or the split.
+NEAR_MISSES = {
+    "camera": ("cam", "camid", "cam_id", "cameraid", "camera_id", "cameras"),
+    "tracklet": ("tracklet_id", "tracklets"),
+    "clothes": ("clothes_id",),
+    "split": ("splits", "subset", "partition"),
+}
+
+
+def read_manifest(manifest: Path) -> Dataset:
+    folder = manifest.parent.resolve()
+    listed: list[ImageFile] = []
+    first_line: dict[tuple[str, str], int] = {}
+    identity_of: dict[str, str] = {}
+    for line, cells in _rows(manifest):
+        where = f"{manifest}, line {line}"
+        if blank := [name for name in (*REQUIRED_COLUMNS, "split") if cells.get(name) == ""]:
+            raise ReidError(f"{where}: the {blank[0]} is empty. Fill it in or delete the row.")
+        path = os.path.normpath(folder / cells.pop("path").replace("\\", "/"))
+        split = cells.pop("split", "").lower()
+        if split and split not in USER_SPLITS:
+            raise ReidError(f"{where}: {unknown('split', split, USER_SPLITS)}")
+        if (earlier := first_line.setdefault((path, split), line)) != line:
+            raise ReidError(f"{where}: {path} is already listed on line {earlier}. Delete one of the rows.")
+        if (other := identity_of.setdefault(path, cells["identity"])) != cells["identity"]:
+            raise ReidError(f"{where}: {path} is '{cells['identity']}' here but '{other}' on an earlier line.")
+        labels = (cells.get(name, "") for name in OPTIONAL_LABELS)
+        listed.append(ImageFile(path, cells["identity"], *labels, split=split))  # type: ignore[arg-type,misc]
+    if not listed:
+        raise ReidError(f"{manifest} has a header but lists no images.")
+    return dataset_of_files(manifest, listed)
+
+
+def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each line's number and known cells, below the first line that names the required columns."""
+    try:
+        text = manifest.read_text(encoding="utf-8-sig")
+        tables = (_table(text, delimiter) for delimiter in ",;\t")
+        header, rows = next((table for table in tables if table), ([], []))
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise ReidError(f'{manifest} is not a UTF-8 CSV file ({error}). Save it as "CSV UTF-8".') from error
+    if not header:
+        raise ReidError(f"{manifest} has no header line that names the columns path and identity.")
+    for name in COLUMNS:
+        if header.count(name) > 1:
+            raise ReidError(f"{manifest} has two columns called {name}. Keep one.")
+        if name not in header and (near := set(header) & set(NEAR_MISSES.get(name, ()))):
+            raise ReidError(f"{manifest} has a column '{near.pop()}'. Rename it to '{name}', or remove it.")
+
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise ReidError(f"{manifest}, line {line}: more cells than columns. Quote text that has a separator.")
+        if any(cells) and [cell.lower() for cell in cells] != header:
+            row = dict(zip(header, cells, strict=False))
+            yield line, {name: row.get(name, "") for name in COLUMNS if name in header}
+
+
+def _table(text: str, delimiter: str) -> tuple[list[str], list[tuple[int, list[str]]]] | None:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        header = [cell.strip().lower().replace(" ", "_") for cell in cells]
+        if set(REQUIRED_COLUMNS) <= set(header):
+            return header, [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    return None

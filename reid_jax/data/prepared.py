@@ -1,0 +1,78 @@
+"""Reading a TFDS builder's data as a dataset."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from reid_jax.data.records import OPTIONAL_LABELS, SPLITS, Dataset, Records
+from reid_jax.errors import ReidError, unknown
+from tfds_builders import BUILDERS, ReidBuilder, schema
+
+
+def find_builder(name: str) -> ReidBuilder:
+    """The builder for a name such as `market1501` or `demo/night`."""
+    family, _, config = name.partition("/")
+    if family not in BUILDERS:
+        raise ReidError(f"There is no file or folder {name}. {unknown('dataset', family, BUILDERS)}")
+    try:
+        return BUILDERS[family](config=config or None)
+    except ValueError as error:
+        raise unknown(
+            "dataset", name, [family, *(f"{family}/{c}" for c in BUILDERS[family].builder_configs)]
+        ) from error
+
+
+def describe_builders() -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "prepared": builder().is_prepared(),
+            "protocol": builder.PROTOCOL.name,
+            "configs": list(builder.builder_configs),
+            "terms": builder.TERMS,
+        }
+        for name, builder in BUILDERS.items()
+    ]
+
+
+def prepare(name: str, source: Path | None = None) -> ReidBuilder:
+    builder = find_builder(name)
+    if source and not builder.RELEASE:
+        raise ReidError(f"{name} is generated, and takes no source.")
+    builder.download_and_prepare(source=source)
+    return builder
+
+
+def read_prepared(name: str) -> Dataset:
+    builder = find_builder(name)
+    if not builder.is_prepared():
+        builder.download_and_prepare()
+    splits, junk_counts = {}, {}
+    for split in (split for split in SPLITS if split in builder.info.splits):
+        index = builder.read_index(split)
+        records = Records(
+            read_rows=_reader(builder, split, len(index["name"])),
+            row=np.arange(len(index["name"])),
+            is_distractor=index["role"] == "distractor",
+            **{column: index[column] for column in ("name", "digest", "identity", "time")},
+            **{label: _as_text(index[label]) for label in OPTIONAL_LABELS},
+        )
+        splits[split] = records[index["role"] != "junk"]
+        junk_counts[split] = len(records) - len(splits[split])
+    label = f"{name} (sample)" if builder.provenance()["sample"] else name
+    return Dataset(label, builder.name, builder.PROTOCOL, splits, junk_counts)
+
+
+def _as_text(numbers: np.ndarray) -> np.ndarray:
+    values, rows = np.unique(numbers, return_inverse=True)
+    return np.array(["" if value == schema.UNKNOWN else str(value) for value in values])[rows]
+
+
+def _reader(builder: ReidBuilder, split: str, count: int) -> Callable[[list[int]], list[bytes]]:
+    source = builder.as_data_source(split, decoders={"image": tfds.decode.SkipDecoding()})
+    if len(source) != count:
+        raise ReidError(f"{builder.data_dir} is damaged. Delete it and prepare {builder.name} again.")
+    return lambda rows: [example["image"] for example in source.__getitems__(rows)]

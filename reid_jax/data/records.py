@@ -1,0 +1,131 @@
+"""Datasets in memory: labels as columns, and images read on demand."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Int, UInt8, UInt64
+
+from reid_jax import files
+from reid_jax.arrays import Strings
+from reid_jax.data import images
+from reid_jax.data.prefetch import prefetched
+from reid_jax.errors import ReidError
+from reid_jax.evaluation.protocols import Protocol
+
+SPLITS = ("train", "query", "gallery", "val_query", "val_gallery")
+TEST_SPLITS = {"test": ("query", "gallery"), "val": ("val_query", "val_gallery")}
+OPTIONAL_LABELS = ("camera", "tracklet", "clothes")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Records:
+    """The images of one split, without junk. Indexing by a mask, slice or rows gives a subset.
+
+    Attributes:
+        read_rows: Returns the encoded images that have the given values of `row`.
+        name: Tells the dataset's images apart: an image in both query and gallery has one name.
+        digest: Stands for the bytes of the image.
+        time: Seconds since 1970, or -1.
+    """
+
+    read_rows: Callable[[list[int]], list[bytes]]
+    row: Int[np.ndarray, "N"]
+    name: Strings
+    digest: UInt64[np.ndarray, "N"]
+    identity: Strings
+    camera: Strings
+    tracklet: Strings
+    clothes: Strings
+    time: Int[np.ndarray, "N"]
+    is_distractor: Bool[np.ndarray, "N"]
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        columns = {name: column[rows] for name, column in vars(self).items() if name != "read_rows"}
+        return dataclasses.replace(self, **columns)
+
+    def identities(self) -> Strings:
+        return np.unique(self.identity[~self.is_distractor])
+
+    def counts(self) -> dict[str, int]:
+        cameras = np.unique(self.camera[self.camera != ""])
+        return {"images": len(self), "identities": len(self.identities()), "cameras": len(cameras)}
+
+    def image_fingerprint(self) -> str:
+        """Changes with the images or their order."""
+        return files.fingerprint(self.digest.tolist())
+
+    def fingerprint(self) -> str:
+        """Changes with the images, their order or their labels, and not with where they are stored."""
+        labels = [getattr(self, label).tolist() for label in ("identity", *OPTIONAL_LABELS)]
+        return files.fingerprint(self.image_fingerprint(), labels)
+
+    def decode(self, resize: images.Resize) -> UInt8[np.ndarray, "N H W 3"]:
+        encoded = self.read_rows(self.row.tolist())
+        return np.stack([images.decode(*image, resize) for image in zip(encoded, self.name, strict=True)])
+
+    def decode_in_batches(self, resize: images.Resize, batch_size: int) -> Iterator[UInt8[np.ndarray, "B H W 3"]]:
+        starts = range(0, len(self), batch_size)
+        return prefetched(lambda start: self[start : start + batch_size].decode(resize), starts)
+
+
+@dataclasses.dataclass(frozen=True)
+class TestSet:
+    """Queries and their gallery. They are one object where each image queries all the others."""
+
+    __test__ = False  # Not one for pytest.
+
+    name: str
+    origin: str
+    protocol: Protocol
+    query: Records
+    gallery: Records
+    junk_count: int = 0
+
+    @property
+    def image_count(self) -> int:
+        return len(np.union1d(self.query.name, self.gallery.name))
+
+    def fingerprint(self) -> str:
+        return files.fingerprint(self.query.fingerprint(), self.gallery.fingerprint())
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """One source of images.
+
+    Attributes:
+        name: What results call it.
+        origin: A builder's name or a file's full path. Within one origin, an identity's name means one thing.
+        junk_counts: How many images each split ignores.
+    """
+
+    name: str
+    origin: str
+    protocol: Protocol
+    splits: Mapping[str, Records]
+    junk_counts: Mapping[str, int]
+
+    def has_test_set(self, split: str = "test") -> bool:
+        return all(part in self.splits for part in TEST_SPLITS[split])
+
+    def test_set(self, split: str = "test") -> TestSet:
+        query, gallery = TEST_SPLITS[split]
+        if not self.has_test_set(split):
+            raise ReidError(
+                f"{self.name} has no {split} split: that needs the splits {query} and {gallery}, or {split}, "
+                f"and it has only {', '.join(self.splits)}."
+            )
+        junk_count = sum(self.junk_counts.get(part, 0) for part in (query, gallery))
+        return TestSet(self.name, self.origin, self.protocol, self.splits[query], self.splits[gallery], junk_count)
+
+
+def is_held_out(identity: Strings, fraction: float, purpose: str) -> Bool[np.ndarray, "N"]:
+    """Picks about `fraction` of the identities by a hash of each name, so adding identities moves none."""
+    names, rows = np.unique(identity, return_inverse=True)
+    draws = np.array([files.digest(f"{purpose}:{name}".encode()) / 2**64 for name in names])
+    return (draws < fraction)[rows]

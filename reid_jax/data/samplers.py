@@ -1,0 +1,88 @@
+"""Which images make up each batch. A batch depends on the seed and the step alone, so resuming needs no state."""
+
+import abc
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Int
+
+from reid_jax.errors import ReidError
+
+
+class Sampler(abc.ABC):
+    steps_per_epoch: int
+
+    @abc.abstractmethod
+    def one_pass(self, rng: np.random.Generator) -> Int[np.ndarray, "steps B"]:
+        """Batches that go through the data about once."""
+
+    def batches(self, seed: int, start: int, stop: int) -> Iterator[Int[np.ndarray, "B"]]:
+        """The batches of steps `start` to `stop` - 1."""
+        step = start
+        while step < stop:
+            epoch, offset = divmod(step, self.steps_per_epoch)
+            rng = np.random.default_rng([seed, epoch])
+            batches = self.one_pass(rng)
+            # Passes differ in length by a few steps; epochs must not, or schedules would depend on the seed.
+            while len(batches) < self.steps_per_epoch:
+                batches = np.concatenate([batches, self.one_pass(rng)])
+            remaining = batches[offset : self.steps_per_epoch][: stop - step]
+            yield from remaining
+            step += len(remaining)
+
+
+class PlainSampler(Sampler):
+    """Shuffles all images and drops the last, incomplete batch."""
+
+    def __init__(self, image_count: int, batch_size: int) -> None:
+        if image_count < batch_size:
+            raise ReidError(f"batch_size is {batch_size}, but there are {image_count} training images. Lower it.")
+        self._image_count, self._batch_size = image_count, batch_size
+        self.steps_per_epoch = image_count // batch_size
+
+    def one_pass(self, rng: np.random.Generator) -> Int[np.ndarray, "steps B"]:
+        order = rng.permutation(self._image_count)
+        return order[: self.steps_per_epoch * self._batch_size].reshape(-1, self._batch_size)
+
+
+class IdentitySampler(Sampler):
+    """P×K batches: P distinct identities with K images of each.
+
+    Each identity's shuffled images are cut into groups of K, and P identities that have groups left are drawn
+    until fewer remain. An identity with fewer than K images repeats some.
+    """
+
+    def __init__(self, labels: Int[np.ndarray, "N"], batch_size: int, images_per_identity: int) -> None:
+        if batch_size % images_per_identity:
+            raise ReidError(
+                f"batch_size ({batch_size}) must be a multiple of sampler.images_per_identity ({images_per_identity})."
+            )
+        counts = np.unique_counts(labels).counts
+        self._members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
+        self._per_identity, self._per_batch = images_per_identity, batch_size // images_per_identity
+        if len(counts) < self._per_batch:
+            raise ReidError(
+                f"A batch_size of {batch_size} with sampler.images_per_identity {images_per_identity} needs "
+                f"{self._per_batch} identities, and the training data has {len(counts)}. "
+                f"Use --config.batch_size={len(counts) * images_per_identity} or less."
+            )
+        self.steps_per_epoch = len(self.one_pass(np.random.default_rng(0)))
+
+    def one_pass(self, rng: np.random.Generator) -> Int[np.ndarray, "steps B"]:
+        groups = [self._groups(members, rng) for members in self._members]
+        groups_left = np.array([len(group) for group in groups])
+        available = np.arange(len(groups))
+        batches = []
+        while len(available) >= self._per_batch:
+            chosen = available[rng.choice(len(available), self._per_batch, replace=False)]
+            groups_left[chosen] -= 1
+            batches.append(np.concatenate([groups[identity][groups_left[identity]] for identity in chosen]))
+            if not groups_left[chosen].all():
+                available = available[groups_left[available] > 0]
+        return np.stack(batches)
+
+    def _groups(self, members: Int[np.ndarray, "n"], rng: np.random.Generator) -> Int[np.ndarray, "groups K"]:
+        if len(members) < self._per_identity:
+            return rng.choice(members, (1, self._per_identity))
+        whole = len(members) - len(members) % self._per_identity
+        return rng.permutation(members)[:whole].reshape(-1, self._per_identity)

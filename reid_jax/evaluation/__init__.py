@@ -1,0 +1,1 @@
+"""Scoring of embeddings. The evaluator knows arrays and a protocol, never a model."""

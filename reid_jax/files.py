@@ -1,0 +1,74 @@
+"""Writing files so that a kill leaves the old version or the new one, and naming them by content."""
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import filelock
+import platformdirs
+
+from reid_jax.console import log
+from reid_jax.errors import ReidError
+
+
+def cache_folder(kind: str) -> Path:
+    """The folder for one kind of file that can always be made again."""
+    folder = Path(os.environ.get("REID_CACHE_DIR") or platformdirs.user_cache_dir("reid_jax")) / kind
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file that takes `path`'s place only once it is complete and on disk."""
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def waiting_lock(path: Path, work: str) -> Iterator[None]:
+    """Holds a lock between processes. The system releases it if its holder is killed."""
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        log.info("waiting for another process to finish %s", work)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def write_json(path: Path, document: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(document, indent=1, ensure_ascii=False).encode() + b"\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ReidError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+
+
+def digest(content: bytes) -> int:
+    """64 bits that stand for `content`. Run folders store them, so the function must never change."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "big")
+
+
+def fingerprint(*parts: object) -> str:
+    """A short name for some JSON-like values."""
+    return f"{digest(json.dumps(parts, sort_keys=True).encode()):016x}"
