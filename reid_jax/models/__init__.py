@@ -1,0 +1,1 @@
+"""Networks and their weights. A model knows neither loss nor config."""

@@ -1,0 +1,28 @@
+"""Settings of JAX that hold for a whole process."""
+
+import jax
+import jax.numpy as jnp
+
+from reid_jax import files
+from reid_jax.errors import unknown
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def compute_dtype(precision: str) -> jnp.dtype:
+    if precision not in PRECISIONS:
+        raise unknown("precision", precision, PRECISIONS)
+    if precision == "auto":
+        precision = "float32" if on_cpu() else "bfloat16"
+    return jnp.dtype(precision)
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent compilation cache, unless the user has set it up already."""
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
