@@ -1,0 +1,150 @@
+"""Distances between queries and a gallery, one tile at a time. No Q×G matrix ever exists."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from reid_jax.errors import ReidError
+from reid_jax.runtime import on_cpu
+
+DISTANCES = ("cosine", "euclidean")
+# With sides that are multiples of this, a product has no ragged edge that could round differently.
+ALIGNMENT = 64
+# Features count as far from the origin when their squared spread is this many times smaller.
+FAR_FROM_ORIGIN = 16
+Vectors = Float[np.ndarray, "N D"]
+Tile = Callable[[int], Float[Array, "block chunk"]]
+
+
+def unit_length(vectors: Any) -> Any:
+    """Rows scaled to length 1, without overflow; zero stays zero. Takes NumPy or JAX arrays."""
+    xp = vectors.__array_namespace__()
+    largest = xp.max(xp.abs(vectors), axis=1, keepdims=True)
+    vectors = vectors / xp.where(largest > 0, largest, 1)
+    return vectors / xp.sqrt(xp.maximum(xp.sum(vectors * vectors, axis=1, keepdims=True), 1))
+
+
+def largest_magnitude(vectors: Vectors, name: str) -> float:
+    largest = max(abs(float(vectors.min())), abs(float(vectors.max())))
+    if not math.isfinite(largest):
+        rows = np.flatnonzero(~np.isfinite(vectors).all(1))
+        raise ReidError(
+            f"{len(rows):,} of the {name} embeddings are not finite (NaN or infinity), first row {rows[0]}. "
+            "The model has probably diverged or overflowed."
+        )
+    return largest
+
+
+@dataclasses.dataclass(frozen=True)
+class Space:
+    """A map to float32 vectors whose squared Euclidean distances order like the distance asked for.
+
+    |q|² + |g|² - 2q·g cancels badly far from the origin, so there a typical query becomes the origin.
+    """
+
+    cosine: bool
+    scale: float
+    origin: Float[np.ndarray, "D"]
+
+    @classmethod
+    def fitted(cls, query: Vectors, gallery: Vectors, distance: str) -> "Space":
+        largest = max(largest_magnitude(query, "query"), largest_magnitude(gallery, "gallery"))
+        cosine = distance == "cosine"
+        # A power of two and a median keep whole-numbered features, and so their ties, exact.
+        scale = 1.0 if cosine else math.ldexp(1, -max(math.frexp(largest)[1], -120))
+        sample = query[:: math.ceil(len(query) / 256)].astype(np.float64)
+        sample = unit_length(sample) if cosine else sample * scale
+        median = np.sort(sample, axis=0)[len(sample) // 2]
+        is_far = median @ median > FAR_FROM_ORIGIN * np.median(((sample - median) ** 2).sum(1))
+        return cls(cosine, scale, median * is_far)
+
+    def place(self, vectors: Vectors, rows: Int[np.ndarray, "n"], size: int) -> tuple[Array, Array]:
+        """Some rows, padded to `size`, as [size, D] points on the device and their [size] squared lengths."""
+        padded = vectors[np.pad(rows, (0, size - len(rows)))]
+        # Float64 may hold detail that only survives in float32 once the origin has moved.
+        mapping = _map if vectors.dtype == np.float64 else _map_on_device
+        origin = self.origin.astype(np.promote_types(vectors.dtype, np.float32))
+        points, lengths = mapping(padded, origin, self.scale, len(rows), self.cosine, bool(origin.any()))
+        return jnp.asarray(points, jnp.float32), jnp.asarray(lengths, jnp.float32)
+
+
+def _map(vectors: Any, origin: Any, scale: float, count: int, cosine: bool, moved: bool) -> tuple[Any, Any]:
+    xp = vectors.__array_namespace__()
+    vectors = vectors.astype(origin.dtype)
+    points = unit_length(vectors) if cosine else vectors * scale
+    lengths = xp.ones(len(points))
+    if moved or not cosine:
+        points = points - origin
+        lengths = xp.sum(points * points, axis=1)
+    if moved and cosine:  # A zero vector is at right angles to everything, not at the origin.
+        is_zero = xp.all(vectors == 0, axis=1)
+        points, lengths = xp.where(is_zero[:, None], 0, points), xp.where(is_zero, NO_DIRECTION, lengths)
+    return points, xp.where(xp.arange(len(points)) < count, lengths, xp.inf)
+
+
+NO_DIRECTION = -1.0  # In place of a squared length.
+_map_on_device = jax.jit(_map, static_argnums=(4, 5))
+
+
+@jax.jit
+def _squared_distances(query: Array, query_lengths: Array, gallery: Array, gallery_lengths: Array) -> Array:
+    # Without "highest", GPUs would round the operands to TF32.
+    products = jnp.einsum("qd,gd->qg", query, gallery, precision="highest")
+    squared = query_lengths[:, None] + gallery_lengths - 2 * products
+    no_direction = (query_lengths == NO_DIRECTION)[:, None] | (gallery_lengths == NO_DIRECTION)
+    return jnp.where(no_direction & (gallery_lengths < jnp.inf), 2.0, squared)
+
+
+class Distances:
+    """Squared distances in `Space`, from blocks of queries to chunks of the gallery taken in `order`.
+
+    Padding is infinitely far away. A gallery that is too large for the device is streamed to it for each block.
+    """
+
+    def __init__(
+        self,
+        query: Vectors,
+        gallery: Vectors,
+        distance: str,
+        order: Int[np.ndarray, "G"],
+        block_size: int | None = None,
+    ) -> None:
+        self.space = Space.fitted(query, gallery, distance)
+        self.order = order
+        self._query, self._gallery = query, gallery
+        resident = 4 * gallery.size <= _gallery_budget()
+        largest_block, largest_chunk = (1024, 8192) if on_cpu() else (4096, 32768)
+        self.block_size = _even_part(len(query), block_size or (largest_block if resident else 4096))
+        self.chunk_size = _even_part(len(gallery), block_size or largest_chunk)
+        self.chunk_count = math.ceil(len(gallery) / self.chunk_size)
+        self._chunks: dict[int, tuple[Array, Array]] | None = {} if resident else None
+
+    def tiles(self, queries: Int[np.ndarray, "B"]) -> Tile:
+        """For at most `block_size` queries, the function from a chunk's number to its tile."""
+        block = self.space.place(self._query, queries, self.block_size)
+        return lambda number: _squared_distances(*block, *self._chunk(number))
+
+    def _chunk(self, number: int) -> tuple[Array, Array]:
+        chunks = {} if self._chunks is None else self._chunks
+        if number not in chunks:
+            rows = self.order[number * self.chunk_size :][: self.chunk_size]
+            chunks[number] = self.space.place(self._gallery, rows, self.chunk_size)
+        return chunks[number]
+
+
+def _even_part(total: int, largest: int) -> int:
+    """One aligned size for all the parts, so that each function compiles once."""
+    return math.ceil(total / math.ceil(total / largest) / ALIGNMENT) * ALIGNMENT
+
+
+@functools.cache
+def _gallery_budget() -> int:
+    memory = jax.local_devices()[0].memory_stats() or {}
+    return memory.get("bytes_limit", 2**32) // 4

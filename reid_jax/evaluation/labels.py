@@ -1,0 +1,113 @@
+"""What is known of queries and gallery items, and which of them match."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from reid_jax.errors import ReidError
+from reid_jax.evaluation.protocols import Protocol
+
+# Bounds the [queries, items of the same identity] arrays of one block.
+MAX_PAIRS_IN_BLOCK = 2**23
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Labels:
+    """[N] integers or strings for each label that is known. An image never matches its own `key`."""
+
+    identity: np.ndarray
+    camera: np.ndarray | None = None
+    tracklet: np.ndarray | None = None
+    clothes: np.ndarray | None = None
+    key: np.ndarray | None = None
+    time: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.identity)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(**{name: column[rows] for name, column in self.known().items()})
+
+    def known(self) -> dict[str, np.ndarray]:
+        return {name: column for name, column in vars(self).items() if column is not None}
+
+
+def joint_codes(query: np.ndarray, gallery: np.ndarray) -> tuple[Int[np.ndarray, "Q"], Int[np.ndarray, "G"]]:
+    """Small integers that are equal exactly where the labels are."""
+    if query.dtype.kind != gallery.dtype.kind:  # NumPy would compare int64 with uint64 as floats.
+        query, gallery = query.astype(str), gallery.astype(str)
+    codes = np.unique_inverse(np.concatenate([query, gallery])).inverse_indices.astype(np.int32)
+    return codes[: len(query)], codes[len(query) :]
+
+
+class Pairs(NamedTuple):
+    """For each of B queries, the gallery items of its identity, padded to M."""
+
+    position: Int[np.ndarray, "B M"]  # In `Matcher.gallery_order`.
+    exists: Bool[np.ndarray, "B M"]
+    is_match: Bool[np.ndarray, "B M"]  # The other pairs that exist are ignored.
+
+
+class Matcher:
+    """Applies a protocol. Both sides are ordered by identity, so that a block of queries has its pairs close by."""
+
+    def __init__(self, query: Labels, gallery: Labels, protocol: Protocol) -> None:
+        identity, gallery_identity = joint_codes(query.identity, gallery.identity)
+        sort_key = np.where(np.isin(gallery_identity, identity), gallery_identity, np.iinfo(np.int32).max)
+        self.query_order = np.argsort(identity, kind="stable")
+        self.gallery_order = np.argsort(sort_key, kind="stable")
+        ordered = sort_key[self.gallery_order]
+        self._start = ordered.searchsorted(identity, "left")
+        self._count = ordered.searchsorted(identity, "right") - self._start
+        self.most_pairs = max(int(self._count.max()), 1)
+        self.largest_block = max(MAX_PAIRS_IN_BLOCK // self.most_pairs, 1)
+        self._protocol = protocol
+
+        has_keys = query.key is not None and gallery.key is not None
+        must_differ = (*protocol.ignore_same, *(["key"] if has_keys else []))
+        self._rules = []
+        for label in (*must_differ, *protocol.ignore_different):
+            columns = [getattr(side, label) for side in (query, gallery)]
+            if any(column is None or (column.dtype.kind == "U" and (column == "").any()) for column in columns):
+                raise ReidError(
+                    f"The protocol {protocol.name} needs every image's {label}, and the data lacks some or all. "
+                    "Add them, or choose another protocol, such as 'all'."
+                )
+            codes, gallery_codes = joint_codes(*columns)
+            self._rules.append((codes, gallery_codes[self.gallery_order], label in must_differ))
+            if label == "key":
+                _check_keys(np.concatenate([codes, gallery_codes]), np.concatenate([identity, gallery_identity]))
+
+    def pairs(self, queries: Int[np.ndarray, "B"]) -> Pairs:
+        slots = np.arange(max(self._count[queries].max(), 1))
+        exists = slots < self._count[queries, None]
+        position = np.where(exists, self._start[queries, None] + slots, 0)
+        is_match = exists.copy()
+        for codes, gallery_codes, must_differ in self._rules:
+            is_match &= (codes[queries, None] != gallery_codes[position]) == must_differ
+        return Pairs(position, exists, is_match)
+
+    def blocks(self, size: int) -> list[Int[np.ndarray, "B"]]:
+        return [self.query_order[start : start + size] for start in range(0, len(self.query_order), size)]
+
+    def require_a_match(self) -> None:
+        if any(self.pairs(block).is_match.any() for block in self.blocks(min(self.largest_block, 256))):
+            return
+        if not self._count.any():
+            raise ReidError("No query can match: none of their identities is in the gallery. Check the labels.")
+        rules = [f"the same {label}" for label in self._protocol.ignore_same]
+        rules += [f"other {label}" for label in self._protocol.ignore_different]
+        cure = "Add such images" + (", or use the protocol 'all'." if rules else ".")
+        raise ReidError(
+            f"No query can match under the protocol {self._protocol.name}: the gallery has no other image of any "
+            f"query's identity{' except with ' + ' or '.join(rules) if rules else ''}. {cure}"
+        )
+
+
+def _check_keys(keys: Int[np.ndarray, "N"], identities: Int[np.ndarray, "N"]) -> None:
+    identity_of_key = np.empty(keys.max() + 1, identities.dtype)
+    identity_of_key[keys] = identities
+    if (identity_of_key[keys] != identities).any():
+        raise ReidError("One key has two identities. A key names one image, across both queries and gallery.")
