@@ -1,0 +1,3 @@
+from reid_jax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,26 @@
+"""The `reid` command. Each subcommand imports the library only when it runs, so that `--help` is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from reid_jax.cli import cache, data, evaluate, import_weights, train
+from reid_jax.errors import ReidError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="reid", description="Train and benchmark re-identification models.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (train, evaluate, data, import_weights, cache):
+        module.register(commands)
+    options, rest = parser.parse_known_args(arguments)
+    if rest and "overrides" not in options:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.overrides = rest
+    try:
+        return options.run(options) or 0
+    except (ReidError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,25 @@
+"""What several commands share."""
+
+import argparse
+import json
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+DATASET_HELP = "a builder's name, an image folder or a CSV manifest"
+
+
+def add_command(
+    commands: Commands, name: str, run: Callable[[argparse.Namespace], int | None], *, prints: bool = True
+) -> argparse.ArgumentParser:
+    """A subcommand that `run`'s docstring describes. One that `prints` figures takes --json."""
+    summary = (run.__doc__ or "").partition("\n")[0]
+    parser = commands.add_parser(name, help=summary, description=run.__doc__, allow_abbrev=False)
+    parser.set_defaults(run=run)
+    if prints:
+        parser.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
+    return parser
+
+
+def show(options: argparse.Namespace, document: Any, text: str) -> None:
+    print(json.dumps(document, indent=1) if options.json else text)

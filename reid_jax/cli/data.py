@@ -1,0 +1,42 @@
+"""`reid data`"""
+
+import argparse
+from pathlib import Path
+
+from reid_jax.cli.common import DATASET_HELP, Commands, add_command, show
+
+
+def register(commands: Commands) -> None:
+    group = commands.add_parser("data", help="List, prepare and count datasets.")
+    actions = group.add_subparsers(required=True, metavar="ACTION")
+    add_command(actions, "list", list_builders)
+    parser = add_command(actions, "prepare", prepare)
+    parser.add_argument("dataset", metavar="NAME", help="a name from `reid data list`")
+    parser.add_argument("--source", type=Path, metavar="PATH", help="an archive or unpacked folder; default: download")
+    add_command(actions, "stats", stats).add_argument("dataset", metavar="DATASET", help=DATASET_HELP)
+
+
+def list_builders(options: argparse.Namespace) -> None:
+    """List the datasets that have a builder."""
+    from reid_jax.data.prepared import describe_builders
+    from reid_jax.reports.tables import plain_table
+
+    rows = describe_builders()
+    show(options, rows, plain_table([row | {"configs": " ".join(row["configs"])} for row in rows]))
+
+
+def prepare(options: argparse.Namespace) -> None:
+    """Download or read a dataset into TFDS's data folder, and count it."""
+    from reid_jax.data import prepared
+
+    prepared.prepare(options.dataset, options.source)
+    stats(options)
+
+
+def stats(options: argparse.Namespace) -> None:
+    """Count each split's images, identities and cameras. Junk is left out; distractors are no identity."""
+    from reid_jax.data.datasets import open_dataset
+    from reid_jax.reports.tables import plain_table
+
+    counts = {split: records.counts() for split, records in open_dataset(options.dataset).splits.items()}
+    show(options, counts, plain_table([{"split": split, **row} for split, row in counts.items()]))

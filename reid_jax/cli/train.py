@@ -1,0 +1,59 @@
+"""`reid train`"""
+
+import argparse
+
+from reid_jax.cli.common import DATASET_HELP, Commands, add_command, show
+from reid_jax.errors import ReidError
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "train", train)
+    parser.set_defaults(overrides=[])
+    parser.add_argument("recipe", metavar="RECIPE", help="a bundled name, such as demo or finetune, or a .py file")
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
+    parser.add_argument(
+        "--data",
+        action="append",
+        metavar="DATASET",
+        help=f"train and test on this instead: {DATASET_HELP}; repeat it to mix sources",
+    )
+    parser.add_argument("--devices", type=int, metavar="N", help="default: the most that divide the batch")
+    cluster = parser.add_argument_group("several processes")
+    cluster.add_argument("--distributed", action="store_true", help="join the other tasks of a Slurm job")
+    cluster.add_argument("--coordinator", metavar="HOST:PORT", help="without Slurm: where process 0 listens")
+    cluster.add_argument("--processes", type=int, metavar="N")
+    cluster.add_argument("--process-index", type=int, metavar="I")
+
+
+def train(options: argparse.Namespace) -> None:
+    """Train a recipe, then evaluate it. The same command resumes.
+
+    Change any setting with --config.KEY=VALUE, such as --config.optimizer.learning_rate=1e-3.
+    """
+    import reid_jax
+    from reid_jax.config.overrides import override
+
+    config = reid_jax.recipe(options.recipe)
+    if options.data:
+        config.data.update(train=tuple(options.data), test=())
+    override(config, _parse_overrides(options.overrides))
+
+    from reid_jax import parallel
+    from reid_jax.reports.tables import plain_table
+
+    cluster = (options.coordinator, options.processes, options.process_index)
+    if options.distributed or any(value is not None for value in cluster):
+        parallel.join_cluster(*cluster)
+    results = reid_jax.train(config, options.workdir, devices=options.devices)
+    if parallel.is_leader():
+        show(options, [dict(result) for result in results], plain_table(results))
+
+
+def _parse_overrides(arguments: list[str]) -> dict[str, str]:
+    overrides = {}
+    for argument in arguments:
+        key, equals, value = argument.removeprefix("--config.").partition("=")
+        if not (argument.startswith("--config.") and equals):
+            raise ReidError(f"Cannot read the argument {argument}. Settings are written --config.KEY=VALUE.")
+        overrides[key] = value
+    return overrides

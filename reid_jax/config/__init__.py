@@ -1,0 +1,1 @@
+"""Recipes: their defaults, loading, overrides and checks."""

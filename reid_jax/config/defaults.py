@@ -1,0 +1,71 @@
+"""Every setting, with its default. Recipes state only how they differ."""
+
+from ml_collections import ConfigDict
+
+
+def default_config() -> ConfigDict:
+    return ConfigDict(
+        {
+            "seed": 0,
+            "epochs": 30,
+            "batch_size": 64,  # Over all devices.
+            "data": {
+                "train": (),  # Builders' names, image folders or CSV manifests.
+                "test": (),  # Empty: the test splits of the training datasets.
+                "height": 256,
+                "width": 128,
+            },
+            "sampler": {
+                "images_per_identity": 4,  # K of a P×K batch. 0 shuffles images without regard to identity.
+            },
+            "augment": {
+                "flip": 0.5,  # Probability.
+                "pad": 10,  # Pixels of black border before a random crop.
+                "erase": 0.5,  # Probability of random erasing.
+                "brightness": 0.0,  # These three factors are drawn within this much of 1.
+                "contrast": 0.0,
+                "saturation": 0.0,
+                "hue": 0.0,  # Fraction of the circle, each way.
+            },
+            "model": {
+                "backbone": "resnet50",
+                # "default" (the backbone's published weights), "none", a hub name, a file or a model folder.
+                "weights": "default",
+                "last_stride": 1,  # ResNets only.
+                "pooling": "default",  # "average", "gem", or "default": a ViT's token, else the average.
+                "neck": "bnneck",  # Or "none".
+            },
+            "loss": {  # A weight of 0 leaves a loss out.
+                "identity": {"weight": 1.0, "smoothing": 0.1},
+                "triplet": {"weight": 1.0, "margin": 0.3},
+                "centre": {"weight": 0.0, "learning_rate": 0.5},  # The centres have their own plain SGD.
+            },
+            "optimizer": {
+                "name": "adam",  # "adam" and "sgd" add decay to the gradient; "adamw" decouples it.
+                "learning_rate": 3.5e-4,
+                "weight_decay": 5e-4,
+                "momentum": 0.9,  # Adam's β1.
+                "rate_scale": {"backbone": 1.0, "head": 1.0},  # The head is pooling, neck and classifier.
+                "freeze_backbone_epochs": 0,
+            },
+            "schedule": {
+                "warmup_epochs": 0,
+                "warmup_start": 0.01,  # Fraction of the learning rate.
+                "decay": "cosine",  # Or "steps", under which the rate changes only between epochs.
+                "milestones": (),  # For "steps": epochs at which the rate is multiplied by `factor`.
+                "factor": 0.1,
+            },
+            "validation": {
+                "every_epochs": 0,  # Above 0, the best checkpoint by validation mAP becomes the run's model.
+                "held_out": 0.0,  # Fraction of training identities to validate on, in place of `val` splits.
+            },
+            "precision": "auto",  # "float32", "bfloat16", or "auto": bfloat16 on accelerators.
+            "run": {  # These leave the trained weights as they are, and may change when a run resumes.
+                "checkpoint_every_epochs": 1,
+                "checkpoint_every_minutes": 10.0,
+                "keep_checkpoints": 2,  # The latest ones, besides the best. 0 keeps all.
+                "rematerialise": False,  # Less memory, more time.
+                "score_before_training": False,
+            },
+        }
+    ).lock()

@@ -1,0 +1,66 @@
+"""Changing a config by dotted keys, and comparing two."""
+
+import ast
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from reid_jax.errors import ReidError, unknown
+
+
+def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = tuple(value) if isinstance(value, list) else value
+    return flat
+
+
+def override(config: ConfigDict, values: Mapping[str, Any]) -> None:
+    """Sets dotted keys. Text is read as the type of the setting, as it comes from a command line."""
+    current = flatten(config)
+    for key, value in values.items():
+        if key not in current:
+            # The right name in the wrong section is as common as a typo.
+            leaves = {known.rpartition(".")[2]: known for known in current}
+            leaf = difflib.get_close_matches(key.rpartition(".")[2], leaves, n=1, cutoff=0.8)
+            if leaf and not difflib.get_close_matches(key, current, cutoff=0.85):
+                raise ReidError(f"Unknown config key '{key}'. Did you mean '{leaves[leaf[0]]}'?")
+            raise unknown("config key", key, current)
+        kind = type(current[key])
+        try:
+            parsed = _parse(value, kind) if isinstance(value, str) else value
+            if parsed is None:
+                raise TypeError
+            config.update_from_flattened_dict({key: parsed})
+        except (TypeError, ValueError, SyntaxError) as error:
+            raise ReidError(f"{key} must be {_KINDS[kind]}, not {value!r}.") from error
+
+
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    tuple: "a list, like a,b",
+}
+
+
+def _parse(text: str, kind: type) -> Any:
+    if kind is bool:
+        return bool(("false", "true", "0", "1").index(text.lower()) % 2)
+    if kind is not tuple:
+        return kind(text)
+    if text.startswith(("(", "[")):
+        parsed = ast.literal_eval(text)
+        return tuple(parsed) if isinstance(parsed, list | tuple) else (parsed,)
+    return tuple(int(item) if item.isdecimal() else item for item in map(str.strip, text.split(",")) if item)
+
+
+def differences(before: ConfigDict, after: ConfigDict) -> dict[str, tuple[Any, Any]]:
+    old, new = flatten(before), flatten(after)
+    return {key: (old[key], new[key]) for key in new if old[key] != new[key]}

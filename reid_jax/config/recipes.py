@@ -1,0 +1,52 @@
+"""Recipes: Python files whose `get_config()` returns a config."""
+
+import runpy
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from reid_jax.config.defaults import default_config
+from reid_jax.config.overrides import flatten, override
+from reid_jax.errors import ReidError, unknown
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the recipes inside the package; a checkout has them beside it.
+RECIPE_FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def bundled_recipes() -> dict[str, Path]:
+    return {path.stem.replace("_", "-"): path for path in sorted(RECIPE_FOLDER.rglob("*.py"))}
+
+
+def recipe(name: str | Path | None = None) -> ConfigDict:
+    """The locked config of a bundled recipe or a `.py` file; without a name, the defaults."""
+    if name is None:
+        return default_config()
+    path = Path(name) if str(name).endswith(".py") else bundled_recipes().get(str(name).replace("_", "-"))
+    if path is None:
+        raise unknown("recipe", str(name), bundled_recipes())
+    if not path.is_file():
+        raise ReidError(f"The recipe file {path} does not exist.")
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        config = get_config() if get_config else None
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise ReidError(f"{path}{f', line {lines[-1]}' if lines else ''}: {error}") from error
+    if not isinstance(config, ConfigDict | Mapping):
+        raise ReidError(f"{path} must define get_config(), which returns a config.")
+    return completed(config)
+
+
+def completed(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
+    """A locked copy, with defaults for what `config` leaves out. A key that nothing reads is an error."""
+    result = default_config()
+    override(result, flatten(config))
+    result.data.train, result.data.test = (
+        tuple(map(str, result.data.train)),
+        tuple(map(str, result.data.test)),
+    )
+    return result

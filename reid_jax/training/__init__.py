@@ -1,0 +1,1 @@
+"""The training loop, its step, optimisers and checkpoints."""

@@ -1,0 +1,142 @@
+"""Orbax checkpoints.
+
+Each has three items: `model` (the network's variables), `training` (the rest of the state, by path) and `progress`.
+Arrays are saved from the host, whole, so they restore on any number of devices.
+"""
+
+import contextlib
+import dataclasses
+import logging
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from reid_jax.arrays import Tree
+from reid_jax.errors import ReidError
+
+_DISCARDED = "discarded"
+# Orbax's advice on restoring without a target concerns device arrays, and these are NumPy's.
+logging.getLogger("absl").addFilter(lambda record: "expects a target tree" not in record.getMessage())
+
+
+@dataclasses.dataclass
+class Progress:
+    """How far a run has come. `validation` has a `step` and its scores for each time that it was validated."""
+
+    step: int = 0
+    validation: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    @property
+    def selected_step(self) -> int:
+        """The best step by validation mAP, or else the last."""
+        return max(self.validation, key=lambda row: (row["map"], row["step"]))["step"] if self.validation else self.step
+
+
+def saved_steps(folder: Path) -> list[int]:
+    """Orbax gives a checkpoint its number as a name only once it is complete."""
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+def read_progress(folder: Path) -> Progress:
+    """That of the latest checkpoint."""
+    steps = saved_steps(folder)
+    return Progress(**_restore(folder, steps[-1], "progress", ocp.args.JsonRestore())) if steps else Progress()
+
+
+def read_variables(folder: Path, step: int) -> Tree:
+    return _restore(folder, step, "model", ocp.args.StandardRestore())
+
+
+def read_state(folder: Path, step: int, template: Tree) -> Tree:
+    stored = _restore(folder, step, "training", ocp.args.StandardRestore())
+    training = {key: value for key, value in template.items() if key != "model"}
+    return {"model": read_variables(folder, step)} | jax.tree.map_with_path(
+        lambda path, _: stored[_name(path)], training
+    )
+
+
+def write(folder: Path, state: Tree, progress: Progress, keep: int = 0) -> None:
+    """Saves host arrays. Only then does it discard all but the `keep` latest (0: keep all) and the selected."""
+    training = {key: value for key, value in state.items() if key != "model"}
+    items = {"model": ocp.args.StandardSave(state["model"]), "progress": ocp.args.JsonSave(vars(progress))}
+    if leaves := {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(training)}:
+        items["training"] = ocp.args.StandardSave(leaves)
+    try:
+        folder.mkdir(exist_ok=True)
+        _remove_leftovers(folder)
+        with _manager(folder) as manager:
+            manager.save(progress.step, args=ocp.args.Composite(**items), force=True)
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        _remove_leftovers(folder)
+        steps = saved_steps(folder)
+        raise ReidError(
+            f"Cannot save step {progress.step} in {folder}: {_cause(error)}\nIs the disk full? Free some space, and "
+            f"the same command resumes from step {steps[-1] if steps else 0}."
+        ) from error
+    for step in saved_steps(folder)[:-keep] if keep else []:
+        if step != progress.selected_step:  # Renamed first, so that no half-deleted step is ever listed.
+            shutil.rmtree((folder / str(step)).rename(folder / f"{step}.{_DISCARDED}"))
+
+
+class BackgroundWriter:
+    """Writes one checkpoint at a time while training goes on. Leaving the context waits for the last."""
+
+    def __init__(self, folder: Path, keep: int) -> None:
+        self._folder, self._keep = folder, keep
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def save(self, state: Tree, progress: Progress) -> None:
+        self.raise_failure(wait=True)
+        snapshot = Progress(progress.step, list(progress.validation))
+        self._writing = self._thread.submit(write, self._folder, state, snapshot, self._keep)
+
+    def raise_failure(self, wait: bool = False) -> None:
+        if self._writing and (wait or self._writing.done()):
+            writing, self._writing = self._writing, None
+            writing.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self.raise_failure(wait=True)
+
+
+@contextlib.contextmanager
+def _manager(folder: Path) -> Iterator[ocp.CheckpointManager]:
+    # Each process acts alone: only the leader writes, and any may read.
+    process = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(process, {process}, barrier_sync_key_prefix=f"process{process}")
+    options = ocp.CheckpointManagerOptions(
+        create=False, enable_async_checkpointing=False, multiprocessing_options=alone
+    )
+    with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
+        yield manager
+
+
+def _restore(folder: Path, step: int, item: str, arguments: Any) -> Any:
+    try:
+        with _manager(folder) as manager:
+            return manager.restore(step, args=ocp.args.Composite(**{item: arguments}))[item]
+    except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file.
+        raise ReidError(
+            f"The checkpoint {folder / str(step)} is damaged: {_cause(error)}\nRestore it from a copy, or move it "
+            "away to fall back on an earlier one."
+        ) from error
+
+
+def _remove_leftovers(folder: Path) -> None:
+    for leftover in (*folder.glob("*.orbax-checkpoint-tmp*"), *folder.glob(f"*.{_DISCARDED}")):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=":")
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(" [")[0][:300]

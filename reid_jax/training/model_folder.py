@@ -1,0 +1,83 @@
+"""What makes a folder a model: a description, the identities it has learnt, and checkpoints."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reid_jax import files
+from reid_jax.arrays import Tree
+from reid_jax.data.leaks import TrainedOn
+from reid_jax.errors import ReidError, some_of
+from reid_jax.models.network import Architecture, Preprocessing
+from reid_jax.training import checkpoints
+
+FORMAT_VERSION = 1
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    document = files.read_json(path)
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if not isinstance(version, int):
+        raise ReidError(f"{path} was not written by reid-jax. Choose another folder.")
+    if version > FORMAT_VERSION:
+        raise ReidError(f"{path} has format version {version}, from a newer reid-jax. Upgrade to read it.")
+    return document
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def describe(
+        self,
+        architecture: Architecture,
+        preprocessing: Preprocessing,
+        labels: Sequence[Mapping[str, Any]],
+        trained_on: TrainedOn,
+    ) -> None:
+        """`labels` has a `source` and its `identities` for each source, in the classifier's order."""
+        trained_on.save(self.path / "trained_on.npz")
+        description = {
+            "architecture": vars(architecture),
+            "preprocessing": vars(preprocessing),
+            "labels": labels,
+        }
+        files.write_json(self.path / "model.json", {"format_version": FORMAT_VERSION, **description})
+
+    def architecture(self) -> Architecture:
+        return Architecture(**self._description()["architecture"])
+
+    def preprocessing(self) -> Preprocessing:
+        stored = self._description()["preprocessing"]
+        return Preprocessing(**stored | {"mean": tuple(stored["mean"]), "std": tuple(stored["std"])})
+
+    def labels(self) -> list[dict[str, Any]]:
+        return self._description()["labels"]
+
+    def trained_on(self) -> TrainedOn:
+        return TrainedOn.load(self.path / "trained_on.npz")
+
+    def steps(self) -> list[int]:
+        self._description()
+        if steps := checkpoints.saved_steps(self.checkpoints):
+            return steps
+        raise ReidError(f"{self.path} has no checkpoint yet. Let it train for longer.")
+
+    def selected_step(self) -> int:
+        self.steps()
+        return checkpoints.read_progress(self.checkpoints).selected_step
+
+    def variables(self, step: int) -> Tree:
+        if step not in self.steps():
+            raise ReidError(f"{self.path} has no step {step}. It has kept {some_of(self.steps(), 20)}.")
+        return checkpoints.read_variables(self.checkpoints, step)
+
+    def _description(self) -> dict[str, Any]:
+        if not (self.path / "model.json").is_file():
+            raise ReidError(f"{self.path} is not a model. Give a folder that `reid train` or `reid import` made.")
+        return read_versioned(self.path / "model.json")

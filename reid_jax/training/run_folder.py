@@ -1,0 +1,86 @@
+"""A run's folder: who may write to it, and whether a command continues the run that is in it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from reid_jax import files
+from reid_jax.config.overrides import differences
+from reid_jax.config.recipes import completed
+from reid_jax.errors import ReidError, some_of
+from reid_jax.training.model_folder import FORMAT_VERSION, ModelFolder, read_versioned
+
+OWN_NAMES = (
+    "checkpoints",
+    "config.json",
+    "metrics.jsonl",
+    "model.json",
+    "report.html",
+    "results.json",
+    "tensorboard",
+)
+# Data is compared by content, so that it may move.
+FREE_TO_CHANGE = ("run.", "data.train", "data.test")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder(ModelFolder):
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Holds the folder against other runs. The system lets go if the process is killed."""
+        taken = [name for name in OWN_NAMES if (self.path / name).exists()]
+        if taken and not (self.path / "run.json").exists():
+            raise ReidError(
+                f"{self.path} is not a run, and training would overwrite its {some_of(taken)}. "
+                "Choose another --workdir."
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise ReidError(f"Another run is using {self.path}. Wait for it, or choose another --workdir.") from error
+        with lock:
+            yield
+
+    def record(self) -> dict[str, Any]:
+        """The `data` that the run began with, its `steps_per_epoch` and its scores `before_training`."""
+        return read_versioned(self.path / "run.json")
+
+    def config(self) -> ConfigDict:
+        return completed(files.read_json(self.path / "config.json"))
+
+    def write_record(self, **record: Any) -> None:
+        files.write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, **record})
+
+    def write_config(self, config: ConfigDict) -> None:
+        files.write_json(self.path / "config.json", config.to_dict())
+
+    def refuse_changed_config(self, config: ConfigDict, step: int) -> None:
+        stored = self.config()
+        changed = {k: values for k, values in differences(stored, config).items() if not k.startswith(FREE_TO_CHANGE)}
+        is_finished = step == stored.epochs * self.record()["steps_per_epoch"]
+        if is_finished and config.epochs > stored.epochs:
+            del changed["epochs"]
+        self._refuse("config", [f"{key}: was {old!r}, now {new!r}" for key, (old, new) in changed.items()])
+
+    def refuse_changed_data(self, data: Mapping[str, list[dict[str, Any]]]) -> None:
+        def summary(parts: list[dict[str, Any]]) -> str:
+            return " + ".join(f"{p['name']} ({p['images']:,} images, fingerprint {p['fingerprint']})" for p in parts)
+
+        changed = [
+            f"{use}: was {summary(parts) or 'none'}, now {summary(data[use]) or 'none'}"
+            for use, parts in self.record()["data"].items()
+            if [part["fingerprint"] for part in parts] != [part["fingerprint"] for part in data[use]]
+        ]
+        self._refuse("data", changed)
+
+    def _refuse(self, subject: str, changes: list[str]) -> None:
+        if changes:
+            raise ReidError(
+                "\n  ".join([f"The run in {self.path} cannot resume, because its {subject} has changed:", *changes])
+                + "\nUndo the change or choose another --workdir. (A finished run may be given more epochs.)"
+            )

@@ -1,0 +1,27 @@
+"""The learning rate. It is computed on the host, so changing a schedule compiles nothing."""
+
+import dataclasses
+import math
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """Linear warm-up, times cosine decay to zero over the remaining epochs or a `factor` at each milestone."""
+
+    learning_rate: float
+    epochs: int
+    warmup_epochs: int = 0
+    warmup_start: float = 0.01
+    decay: str = "cosine"
+    milestones: tuple[int, ...] = ()
+    factor: float = 0.1
+
+    def __call__(self, epoch: float) -> float:
+        if self.decay == "steps":
+            epoch = math.floor(epoch)
+            decay = self.factor ** sum(epoch >= milestone for milestone in self.milestones)
+        else:
+            progress = max(epoch - self.warmup_epochs, 0) / max(self.epochs - self.warmup_epochs, 1)
+            decay = (1 + math.cos(math.pi * progress)) / 2
+        warmth = min(epoch / self.warmup_epochs, 1) if self.warmup_epochs else 1
+        return self.learning_rate * decay * (self.warmup_start + (1 - self.warmup_start) * warmth)

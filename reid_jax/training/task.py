@@ -1,0 +1,114 @@
+"""Re-identification as a task for the loop. This is where a config becomes components."""
+
+import dataclasses
+from collections.abc import Generator
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from reid_jax import parallel
+from reid_jax.arrays import Tree
+from reid_jax.data.augment import Augmentation
+from reid_jax.data.mixture import Mixture, MixtureImages
+from reid_jax.data.prefetch import prefetched
+from reid_jax.data.samplers import IdentitySampler, PlainSampler, Sampler
+from reid_jax.models.backbones import IMAGENET_MEAN
+from reid_jax.models.layers import Compute
+from reid_jax.models.network import Architecture, Network, Preprocessing
+from reid_jax.runtime import compute_dtype
+from reid_jax.training.optimizers import Optimizer
+from reid_jax.training.schedule import Schedule
+from reid_jax.training.step import Metrics, Objective, TrainStep
+
+
+def build_sampler(config: ConfigDict, mixture: Mixture) -> Sampler:
+    if config.sampler.images_per_identity:
+        return IdentitySampler(mixture.labels, config.batch_size, config.sampler.images_per_identity)
+    return PlainSampler(len(mixture.labels), config.batch_size)
+
+
+def build_architecture(config: ConfigDict, class_count: int) -> Architecture:
+    model = config.model
+    return Architecture(
+        model.backbone,
+        model.last_stride,
+        model.pooling,
+        model.neck,
+        class_count if config.loss.identity.weight else 0,
+    )
+
+
+def build_step(config: ConfigDict, architecture: Architecture, preprocessing: Preprocessing) -> TrainStep:
+    compute = Compute(compute_dtype(config.precision), parallel.AXIS, config.run.rematerialise)
+    # The strong baseline erases with ImageNet's mean, but writes it after normalisation.
+    erase_colour = 255 * (np.array(preprocessing.mean) + np.array(preprocessing.std) * IMAGENET_MEAN)
+    loss, optimizer = config.loss, config.optimizer
+    return TrainStep(
+        Network(architecture, preprocessing, compute),
+        Augmentation(**config.augment, erase_colour=tuple(erase_colour.tolist())),
+        Objective(
+            identity_weight=loss.identity.weight,
+            smoothing=loss.identity.smoothing,
+            triplet_weight=loss.triplet.weight,
+            margin=loss.triplet.margin,
+            centre_weight=loss.centre.weight,
+            centre_rate=loss.centre.learning_rate,
+        ),
+        Optimizer(
+            optimizer.name,
+            optimizer.weight_decay,
+            optimizer.momentum,
+            optimizer.rate_scale.backbone,
+            optimizer.rate_scale.head,
+        ),
+    )
+
+
+class ReidTask:
+    def __init__(
+        self,
+        config: ConfigDict,
+        mixture: Mixture,
+        sampler: Sampler,
+        preprocessing: Preprocessing,
+        devices: parallel.Devices,
+    ) -> None:
+        self.batch_size: int = config.batch_size
+        self.steps_per_epoch = sampler.steps_per_epoch
+        self._seed, self._frozen_epochs = config.seed, config.optimizer.freeze_backbone_epochs
+        self._mixture, self._sampler, self._devices = mixture, sampler, devices
+        self._images = MixtureImages(mixture, preprocessing.resize)
+        self._schedule = Schedule(config.optimizer.learning_rate, config.epochs, **config.schedule)
+        self._step = build_step(config, build_architecture(config, mixture.class_count), preprocessing)
+        self._mapped_steps = {
+            frozen: devices.map_step(dataclasses.replace(self._step, frozen=frozen)) for frozen in (False, True)
+        }
+
+    def new_state(self, given: Tree) -> Tree:
+        """The state at step 0: random but for the modules in the variables `given`. It can be traced."""
+        network = self._step.network
+        variables = network.initialise(self._seed)
+        model = {collection: modules | given.get(collection, {}) for collection, modules in variables.items()}
+        centres = None
+        if self._step.objective.centre_weight:
+            centres = jax.random.normal(
+                jax.random.key(self._seed), (self._mixture.class_count, network.embedding_width)
+            )
+        return {"model": model, "optimizer": self._step.optimizer.init(model["params"]), "centres": centres}
+
+    def batches(self, start: int, stop: int) -> Generator[Tree, None, None]:
+        def load(indices: np.ndarray) -> Tree:
+            own = self._devices.own_share(indices)
+            return self._devices.split({"images": self._images.read(own), "labels": self._mixture.labels[own]})
+
+        return prefetched(load, self._sampler.batches(self._seed, start, stop), workers=2)
+
+    def step(self, state: Tree, batch: Tree, step: int) -> tuple[Tree, Metrics]:
+        epoch = step / self.steps_per_epoch
+        settings = {
+            "seed": np.int32(self._seed),
+            "step": np.int32(step),
+            "learning_rate": np.float32(self._schedule(epoch)),
+        }
+        return self._mapped_steps[epoch < self._frozen_epochs](state, batch, settings)
