@@ -23,6 +23,6 @@ def compute_dtype(precision: str) -> jnp.dtype:
 
 def keep_compiled_programs() -> None:
     """Turns on JAX's persistent compilation cache, unless the user has set it up already."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -25,7 +25,7 @@ PROVENANCE_FILE = "source.json"
 SAMPLE_FRACTION = 0.1
 
 
-class ReidBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class ReidBuilder(tfds.core.GeneratorBasedBuilder):
     """A dataset is its description below and `list_examples`. The class docstring's first line sums it up."""
 
     VERSION = tfds.core.Version("1.0.0")
@@ -71,7 +71,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         config = download_config or tfds.download.DownloadConfig()
         downloads = Path(download_dir or Path(self.data_dir_root) / "downloads")
         manual_folder = Path(config.manual_dir or downloads / "manual")
-        source = source or (self.RELEASE and self.RELEASE.find_in(manual_folder))
+        source = source or (self.RELEASE.find_in(manual_folder) if self.RELEASE else None)
         force = config.download_mode.overwrite_dataset
         if self.is_prepared() and not source and not force:
             return

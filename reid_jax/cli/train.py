@@ -1,6 +1,8 @@
 """`reid train`"""
 
 import argparse
+import os
+import sys
 
 from reid_jax.cli.common import DATASET_HELP, Commands, add_command, show
 from reid_jax.errors import ReidError
@@ -43,6 +45,9 @@ def train(options: argparse.Namespace) -> None:
 
     cluster = (options.coordinator, options.processes, options.process_index)
     if options.distributed or any(value is not None for value in cluster):
+        # Collectives print to file descriptor 1, so results get a copy of it and the rest goes to standard error.
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
         parallel.join_cluster(*cluster)
     results = reid_jax.train(config, options.workdir, devices=options.devices)
     if parallel.is_leader():

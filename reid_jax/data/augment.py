@@ -45,7 +45,7 @@ class Augmentation:
             padded = jnp.pad(pixels, ((self.pad, self.pad), (self.pad, self.pad), (0, 0)))
             pixels = jax.lax.dynamic_slice(padded, (top, left, 0), pixels.shape)
         if self.erase:
-            erased = _rectangle(*pixels.shape[:2], draws[8:10], draws[10:]) & (draws[7] < self.erase)
+            erased = _rectangle(pixels.shape[0], pixels.shape[1], draws[8:10], draws[10:]) & (draws[7] < self.erase)
             pixels = jnp.where(erased[..., None], jnp.array(self.erase_colour), pixels)
         return pixels
 

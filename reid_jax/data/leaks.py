@@ -44,17 +44,20 @@ class TrainedOn:
         identity = np.concatenate([part.identity for part in parts])
         digest = np.concatenate([part.digest for part in parts])
 
-        # Names are comparable within one source. A moved or copied source is known by its labelled images.
-        shared = np.isin(self.digest, digest)
-        tested = set(zip(identity.tolist(), digest.tolist(), strict=True))
-        candidates = zip(*(column[shared].tolist() for column in vars(self).values()), strict=True)
-        origins = {test_set.origin} | {origin for origin, *image in candidates if tuple(image) in tested}
         names, rows = np.unique(identity, return_inverse=True)
-        same_name = np.isin(names, np.unique(self.identity[np.isin(self.origin, list(origins))]))
+        same_name = np.isin(names, np.unique(self.identity[np.isin(self.origin, self._origins_like(test_set))]))
 
         # Official splits hold the odd stray duplicate, so only a majority of images marks a renamed identity.
         renamed = np.bincount(rows, np.isin(digest, self.digest)) > np.bincount(rows) / 2
         return names[same_name | renamed].tolist()
+
+    def _origins_like(self, test_set: TestSet) -> list[str]:
+        """Where names mean what they do in `test_set`: its origin, and any that shares a labelled image with it."""
+        origins = {test_set.origin}
+        for records in filter(None, (test_set.query, test_set.gallery, test_set.training_split)):
+            _, ours, theirs = np.intersect1d(self.digest, records.digest, return_indices=True)
+            origins.update(np.unique(self.origin[ours[self.identity[ours] == records.identity[theirs]]]).tolist())
+        return list(origins)
 
     def refuse_leak(self, test_set: TestSet) -> None:
         if leaked := self.leaked_identities(test_set):

@@ -66,6 +66,9 @@ class Records:
 
     def decode(self, resize: images.Resize) -> UInt8[np.ndarray, "N H W 3"]:
         encoded = self.read_rows(self.row.tolist())
+        for content, digest, name in zip(encoded, self.digest.tolist(), self.name, strict=True):
+            if files.digest(content) != digest:
+                raise ReidError(f"The image {name} has changed since its dataset was opened. Run the command again.")
         return np.stack([images.decode(*image, resize) for image in zip(encoded, self.name, strict=True)])
 
     def decode_in_batches(self, resize: images.Resize, batch_size: int) -> Iterator[UInt8[np.ndarray, "B H W 3"]]:
@@ -85,6 +88,7 @@ class TestSet:
     query: Records
     gallery: Records
     junk_count: int = 0
+    training_split: Records | None = None  # Of the same dataset. It identifies one that has moved.
 
     @property
     def image_count(self) -> int:
@@ -121,7 +125,8 @@ class Dataset:
                 f"and it has only {', '.join(self.splits)}."
             )
         junk_count = sum(self.junk_counts.get(part, 0) for part in (query, gallery))
-        return TestSet(self.name, self.origin, self.protocol, self.splits[query], self.splits[gallery], junk_count)
+        sides = self.splits[query], self.splits[gallery]
+        return TestSet(self.name, self.origin, self.protocol, *sides, junk_count, self.splits.get("train"))
 
 
 def is_held_out(identity: Strings, fraction: float, purpose: str) -> Bool[np.ndarray, "N"]:

@@ -47,8 +47,8 @@ def _rank_block(distances: Distances, matcher: Matcher, queries: Int[np.ndarray,
         np.copyto(own, counter.take(values, column), where=pairs.exists & (chunk == number))
 
     # Counting needs no labels: count everything that is as near as a match, then subtract the query's own identity.
-    order = np.argsort(own, axis=1)
-    limits, is_match, position = (np.take_along_axis(a, order, 1) for a in (own, pairs.is_match, pairs.position))
+    order = np.arange(len(own))[:, None], np.argsort(own, axis=1)
+    limits, is_match, position = own[order], pairs.is_match[order], pairs.position[order]
     all_tiles = (tiles.pop(n) if n in tiles else tile(n) for n in range(distances.chunk_count))
     wrong_ahead = counter.count_within(all_tiles, limits) - _places_counting_ties(limits)
     return np.repeat(queries, is_match.sum(1)), distances.order[position[is_match]], wrong_ahead[is_match]

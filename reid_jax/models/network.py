@@ -1,7 +1,7 @@
 """The re-identification network: backbone, pooling, neck and classifier."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -103,7 +103,11 @@ class Network(nn.Module):
         key = jax.random.key(seed, impl="unsafe_rbg")
         return self.init(key, jnp.zeros((1, *self.preprocessing.resize.shape)))
 
+    @nn.nowrap
+    def embed(self, variables: Tree, pixels: Real[Array, "B H W 3"]) -> Float[Array, "B D"]:
+        return cast(Outputs, self.apply(variables, pixels)).embedding
+
     @property
     def embedding_width(self) -> int:
         pixels = jnp.zeros((1, *self.preprocessing.resize.shape))
-        return jax.eval_shape(lambda: self.apply(self.initialise(0), pixels)).embedding.shape[1]
+        return jax.eval_shape(lambda: self.embed(self.initialise(0), pixels)).shape[1]

@@ -115,7 +115,7 @@ def _forward(network: Network, devices: parallel.Devices, flip: bool) -> Callabl
 
     def embed(variables: Tree, pixels: UInt8[Array, "B H W 3"]) -> Float[Array, "B D"]:
         views = [pixels, pixels[:, :, ::-1]] if flip else [pixels]
-        return jax.numpy.mean(jax.numpy.stack([network.apply(variables, view).embedding for view in views]), axis=0)
+        return jax.numpy.mean(jax.numpy.stack([network.embed(variables, view) for view in views]), axis=0)
 
     return devices.map_batch(embed)
 

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import logging
 import shutil
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -20,8 +21,17 @@ from reid_jax.arrays import Tree
 from reid_jax.errors import ReidError
 
 _DISCARDED = "discarded"
-# Orbax's advice on restoring without a target concerns device arrays, and these are NumPy's.
-logging.getLogger("absl").addFilter(lambda record: "expects a target tree" not in record.getMessage())
+# Orbax logs the traceback of each error that it raises, and advice on device arrays, which these are not.
+logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
+
+
+def _ignore_orphaned_writes(unraisable: Any, report: Any = sys.unraisablehook) -> None:
+    # After one failure, TensorStore would print a traceback for every other array that was in flight.
+    if unraisable.object is not None or str(unraisable.exc_value) != "Event loop is closed":
+        report(unraisable)
+
+
+sys.unraisablehook = _ignore_orphaned_writes
 
 
 @dataclasses.dataclass

@@ -60,7 +60,8 @@ def run_loop(task: Task, state: Tree, progress: Progress, plan: Plan, folder: Mo
         for step in range(start + 1, stop + 1):
             waiting_since = time.perf_counter()
             batch = next(batches)
-            records.meter.seconds_waiting += time.perf_counter() - waiting_since
+            if records.is_device_idle():
+                records.meter.seconds_waiting += time.perf_counter() - waiting_since
             state, metrics = task.step(state, batch, step - 1)
             records.note(metrics)
             if step == start + 1:
@@ -119,6 +120,9 @@ class _Records:
         if is_best or epoch % plan.checkpoint_every_epochs == 0 or epoch == plan.epochs or self.is_save_overdue():
             self.save(state)
         self.meter.restart_clock()
+
+    def is_device_idle(self) -> bool:
+        return not self._in_flight or self._in_flight[-1]["loss"].is_ready()
 
     def is_save_overdue(self) -> bool:
         return 0 < 60 * self._plan.checkpoint_every_minutes < time.monotonic() - self._saved_at

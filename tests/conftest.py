@@ -1,0 +1,59 @@
+import os
+
+import jax
+import pytest
+from helpers import tiny_config
+
+import reid_jax
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+def use_data_dir(patch, folder):
+    patch.setenv("TFDS_DATA_DIR", str(folder))
+    patch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(folder))  # TFDS reads the variable only once.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Tests never touch the user's datasets or caches. Parallel workers share theirs, as real runs do."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        use_data_dir(patch, shared / "tfds")
+        patch.setenv("REID_CACHE_DIR", str(shared / "cache"))
+        yield
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("REID_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def own_data_dir(tmp_path, monkeypatch):
+    use_data_dir(monkeypatch, tmp_path / "tfds")
+    return tmp_path / "tfds"
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run. Copy it before changing it."""
+    workdir = tmp_path_factory.mktemp("tiny_run")
+    reid_jax.train(tiny_config(), workdir, devices=1)
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch", reason="run `scripts/setup.sh oracles` for the PyTorch comparisons")
+
+
+@pytest.fixture(scope="session")
+def timm(torch):
+    # A CPU build of PyTorch lacks the operators that PyPI's torchvision declares on import.
+    if "+cpu" in torch.__version__:
+        for operator in ("nms", "qnms"):
+            torch.library.define(f"torchvision::{operator}", "(Tensor dets, Tensor scores, float iou) -> Tensor")
+    return pytest.importorskip("timm")

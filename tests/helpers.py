@@ -1,0 +1,107 @@
+import contextlib
+import io
+import json
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import jax
+import numpy as np
+from PIL import Image
+
+import reid_jax
+from reid_jax import cli
+from reid_jax.config.overrides import override
+from reid_jax.training import checkpoints
+
+REPOSITORY = Path(__file__).parents[1]
+TINY = {
+    "data.train": "demo/street-40",
+    "data.height": "32",
+    "data.width": "16",
+    "batch_size": "16",
+    "epochs": "2",
+    "run.score_before_training": "false",
+}
+TINY_STEPS_PER_EPOCH = 20
+
+
+def tiny_config(**changes):
+    """Keys are dotted with double underscores."""
+    config = reid_jax.recipe("demo")
+    override(config, TINY | {key.replace("__", "."): value for key, value in changes.items()})
+    return config
+
+
+def tiny_arguments(workdir, **changes):
+    settings = TINY | {key.replace("__", "."): value for key, value in changes.items()}
+    return ["train", "demo", "--workdir", str(workdir), *(f"--config.{k}={v}" for k, v in settings.items())]
+
+
+def reid(*arguments):
+    """Runs the command in this process. Returns its status, output and messages."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = cli.main([str(argument) for argument in arguments])
+    return status, out.getvalue(), err.getvalue()
+
+
+def reid_json(*arguments):
+    status, out, err = reid(*arguments, "--json")
+    assert status == 0, err
+    return json.loads(out)
+
+
+def start_reid(*arguments, **options):
+    command = [sys.executable, "-m", "reid_jax", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def write_image(path, seed=None, size=(16, 32)):
+    """Noise that depends on `seed`, by default on the end of the path."""
+    seed = zlib.crc32("/".join(path.parts[-4:]).encode()) if seed is None else seed
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size[::-1], 3), np.uint8)).save(path)
+    return path
+
+
+def write_people(folder, identities, images=4):
+    for identity in identities:
+        for number in range(images):
+            write_image(folder / str(identity) / f"{number}.png")
+    return folder
+
+
+def write_market(root):
+    """A few files in Market-1501's layout, with its traps."""
+    names = {
+        "bounding_box_train": [f"{i:04d}_c{c}s1_00045{c}_03.jpg" for i in (2, 7, 10, 11) for c in (1, 2, 3)],
+        "query": ["0001_c1s1_001051_00.jpg", "1488_c1s6_023021_00.jpg.jpg"],
+        "bounding_box_test": [
+            "0001_c1s1_001051_03.jpg",
+            "0001_c2s1_000301_01.jpg",
+            "1488_c3s3_060878_02.jpg",
+            "0000_c1s1_000151_01.jpg",
+            "-1_c1s1_000401_03.jpg",
+            "-1_c4s6_022316_11.jpg.jpg",
+        ],
+        "gt_bbox": ["0001_c1s1_001051_00.jpg"],
+    }
+    for folder, images in names.items():
+        for name in images:
+            write_image(root / folder / name)
+        (root / folder / "Thumbs.db").write_bytes(b"\xd0\xcf")
+    return root
+
+
+def final_variables(workdir):
+    folder = Path(workdir) / "checkpoints"
+    return checkpoints.read_variables(folder, checkpoints.saved_steps(folder)[-1])
+
+
+def assert_trees_close(actual, expected, tolerance=0.0):
+    """Within `tolerance` of each array's largest magnitude."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for (path, left), right in zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(left, right, rtol=0, atol=tolerance * np.abs(right).max(), err_msg=str(path))
