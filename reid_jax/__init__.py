@@ -8,14 +8,18 @@ from reid_jax.errors import ReidError
 if TYPE_CHECKING:
     from reid_jax.benchmarking.evaluate import evaluate
     from reid_jax.config.recipes import recipe
+    from reid_jax.evaluation.protocols import Trials
+    from reid_jax.evaluation.reranking import Rerank
     from reid_jax.evaluation.scoring import score
     from reid_jax.retrieval.model import load
     from reid_jax.training.run import train
 
-__all__ = ["ReidError", "evaluate", "load", "recipe", "score", "train"]
+__all__ = ["ReidError", "Rerank", "Trials", "evaluate", "load", "recipe", "score", "train"]
 
 # Imported on first use, so that `reid --help` does not wait for JAX.
 _MODULES = {
+    "Rerank": "evaluation.reranking",
+    "Trials": "evaluation.protocols",
     "evaluate": "benchmarking.evaluate",
     "load": "retrieval.model",
     "recipe": "config.recipes",

@@ -32,6 +32,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
     HOMEPAGE: ClassVar[str | None] = None
     CITATION: ClassVar[str] = ""
     TERMS: ClassVar[str]
+    MAY_SHOW_PICTURES: ClassVar[bool] = False  # Whether the terms let a report hold its images.
     PROTOCOL: ClassVar[Protocol] = PROTOCOLS["cross-camera"]
     RELEASE: ClassVar[sources.Release | None] = None  # None for a generated dataset.
     OFFICIAL_IMAGE_COUNTS: ClassVar[Mapping[str, int]] = {}  # By split, without junk.

@@ -59,6 +59,7 @@ class Demo(ReidBuilder):
     """
 
     TERMS = "Generated; Apache-2.0."
+    MAY_SHOW_PICTURES = True
     BUILDER_CONFIGS = [_parse_config(domain) for domain in DOMAINS]  # noqa: RUF012
 
     def __init__(self, *, config: str | DemoConfig | None = None, **kwargs: Any) -> None:

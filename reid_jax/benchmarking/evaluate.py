@@ -1,48 +1,137 @@
-"""Scoring models on datasets."""
+"""Many checkpoints on many datasets."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from reid_jax import files, parallel, runtime
+from reid_jax.benchmarking.embedding import embed_test_set, require_a_match
+from reid_jax.console import log
 from reid_jax.data.datasets import open_dataset
-from reid_jax.data.leaks import TrainedOn
-from reid_jax.data.records import OPTIONAL_LABELS, Records, TestSet
+from reid_jax.data.records import TestSet
 from reid_jax.errors import ReidError
-from reid_jax.evaluation.labels import Labels, Matcher
-from reid_jax.evaluation.scoring import score
+from reid_jax.evaluation.results import Result
+from reid_jax.evaluation.scoring import Scoring, score_embeddings
+from reid_jax.reports.outputs import check_outputs, write_outputs
 from reid_jax.retrieval.model import Model, load
+from reid_jax.training.model_folder import ModelFolder
+
+Name = str | Path
 
 
 def evaluate(
-    models: Sequence[str | Path], datasets: Sequence[str | Path], *, split: str = "test"
-) -> list[Mapping[str, Any]]:
-    test_sets = [open_dataset(name).test_set(split) for name in datasets]
-    return [evaluate_model(model, test_set) for model in map(load, models) for test_set in test_sets]
+    models: Name | Model | Sequence[Name | Model],
+    datasets: Name | Sequence[Name],
+    *,
+    split: str = "test",
+    all_steps: bool = False,
+    baseline: Name | Model | None = None,
+    flip: bool = False,
+    precision: str = "auto",
+    devices: int | None = None,
+    save_embeddings: Name | None = None,
+    outputs: Sequence[Name] = (),
+    pictures: bool | None = None,
+    **scoring_options: Any,
+) -> list[Result]:
+    """One result for each checkpoint on each dataset. One that fails has an "error"; if all fail, it is raised.
+
+    Args:
+        models: Model folders, `FOLDER@STEP` for a kept checkpoint, or loaded models.
+        all_steps: Score every kept checkpoint of each folder.
+        baseline: Scored first. Every other result gets its paired "difference" from this one.
+        flip: Average each embedding with that of the mirror image.
+        save_embeddings: A folder for files that `score` reads; or, for a single result, the `.npz` file.
+        outputs: Files to write, by suffix: .json, .csv, .md, .tex or .html.
+        pictures: Whether an HTML report shows images. By default it does unless the dataset's terms forbid it.
+        scoring_options: The attributes of `Scoring`.
+    """
+    paths = check_outputs(outputs)
+    scoring_options.setdefault("diagnose", any(path.suffix == ".html" for path in paths))
+    scoring = Scoring(**scoring_options)
+    runtime.compute_dtype(precision)
+    parallel.Devices.of_this_process(devices)
+    test_sets = [open_dataset(name).test_set(split) for name in _listed(datasets)]
+    for test_set in test_sets:
+        require_a_match(test_set, scoring.protocol_over(test_set.protocol))
+    checkpoints = [checkpoint for model in _listed(models) for checkpoint in _checkpoints(model, all_steps)]
+    if baseline is not None:
+        [first] = _checkpoints(baseline, all_steps=False)
+        checkpoints = [first, *(checkpoint for checkpoint in checkpoints if checkpoint != first)]
+    saved = Path(save_embeddings) if save_embeddings else None
+    if saved and saved.suffix == ".npz" and len(checkpoints) * len(test_sets) > 1:
+        raise ReidError(f"There are several results to save, so give a folder and not the file {saved}.")
+
+    results: list[Result] = []
+    for checkpoint in checkpoints:
+        results += _evaluate_checkpoint(checkpoint, test_sets, scoring, flip, precision, devices, saved)
+    if all("error" in result for result in results):
+        raise ReidError(
+            "\n".join(dict.fromkeys(result["error"] for result in results)) or "Give a model and a dataset."
+        )
+    for row in range(len(test_sets), len(results)) if baseline is not None else []:
+        if results[row].queries and (reference := results[row % len(test_sets)]).queries:
+            results[row] = results[row].compared_with(reference)
+    write_outputs(paths, results, test_sets, pictures)
+    return results
 
 
-def evaluate_model(model: Model, test_set: TestSet) -> Mapping[str, Any]:
-    check_test_set(test_set, model.trained_on)
-    gallery = model.embed_records(test_set.gallery)
-    query = gallery if test_set.query is test_set.gallery else model.embed_records(test_set.query)
-    scores = score(query, gallery, labels_of(test_set.query), labels_of(test_set.gallery), test_set.protocol)
-    return {
-        "model": model.name,
-        "step": model.step,
-        "dataset": test_set.name,
-        "protocol": test_set.protocol.name,
-    } | scores
+@dataclasses.dataclass(frozen=True)
+class _Checkpoint:
+    model: str | Model
+    step: int | None = None
 
 
-def check_test_set(test_set: TestSet, trained_on: TrainedOn) -> None:
-    trained_on.refuse_leak(test_set)
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str | Path | Model) else list(value)
+
+
+def _checkpoints(model: Name | Model, all_steps: bool) -> list[_Checkpoint]:
+    if isinstance(model, Model):
+        return [_Checkpoint(model, model.step)]
+    name, _, step = str(model).rpartition("@")
+    if name and step.isdecimal() and not Path(model).exists():
+        return [_Checkpoint(str(Path(name)), int(step))]
+    folder = ModelFolder(Path(model).expanduser())
     try:
-        Matcher(labels_of(test_set.query), labels_of(test_set.gallery), test_set.protocol).require_a_match()
-    except ReidError as error:
-        raise ReidError(f"{test_set.name}: {error}") from error
+        steps: Sequence[int | None] = folder.steps() if all_steps else [folder.selected_step()]
+    except (ReidError, OSError):
+        steps = [None]  # Loading it will say what is wrong.
+    return [_Checkpoint(str(Path(model)), step) for step in steps]
 
 
-def labels_of(records: Records) -> Labels:
-    known = {label: column for label in OPTIONAL_LABELS if np.any((column := getattr(records, label)) != "")}
-    return Labels(records.identity, key=records.name, **known)
+def _evaluate_checkpoint(
+    checkpoint: _Checkpoint,
+    test_sets: Sequence[TestSet],
+    scoring: Scoring,
+    flip: bool,
+    precision: str,
+    devices: int | None,
+    saved: Path | None,
+) -> Iterator[Result]:
+    model = checkpoint.model
+    name = model.name if isinstance(model, Model) else model
+    for test_set in test_sets:
+        try:
+            if not isinstance(model, Model):
+                model = load(model, step=checkpoint.step, precision=precision, devices=devices)
+            log.info("scoring %s, step %d, on %s", name, model.step, test_set.name)
+            embeddings = embed_test_set(model, test_set, flip=flip)
+            embeddings = dataclasses.replace(embeddings, protocol=scoring.protocol_over(embeddings.protocol))
+            result = score_embeddings(embeddings, scoring)
+            if saved:
+                path = saved if saved.suffix == ".npz" else saved / _file_name(result)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                embeddings.save(path)
+                result = result.adding(file=str(path))
+            yield result
+        except (ReidError, OSError) as error:
+            yield Result({"model": name, "step": checkpoint.step, "dataset": test_set.name, "error": str(error)})
+
+
+def _file_name(result: Result) -> str:
+    readable = f"{Path(result['model']).name[-60:]}-{result['step']}-{Path(result['dataset']).name[-60:]}"
+    unique = files.fingerprint([result[key] for key in ("model", "dataset", "fingerprint", "flip")])[:6]
+    return re.sub(r"[^\w-]+", "_", f"{readable}-{unique}") + ".npz"

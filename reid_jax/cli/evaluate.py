@@ -3,19 +3,41 @@
 import argparse
 
 from reid_jax.cli.common import DATASET_HELP, Commands, add_command, show
+from reid_jax.cli.scoring import add_scoring_options, scoring_options
+from reid_jax.errors import ReidError
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", evaluate)
-    parser.add_argument("models", nargs="+", metavar="MODEL", help="a run folder or an imported model")
-    parser.add_argument("--on", action="append", required=True, metavar="DATASET", help=DATASET_HELP)
+    parser.add_argument(
+        "models", nargs="+", metavar="MODEL", help="a run folder or an imported model; MODEL@STEP picks a checkpoint"
+    )
+    parser.add_argument("--on", action="append", required=True, metavar="DATASET", help=f"{DATASET_HELP}; repeatable")
     parser.add_argument("--split", choices=("test", "val"), default="test")
+    parser.add_argument("--all-steps", action="store_true", help="score every kept checkpoint")
+    parser.add_argument("--baseline", metavar="MODEL", help="give each result's paired difference from this model")
+    parser.add_argument("--flip", action="store_true", help="average each embedding with its mirror image's")
+    parser.add_argument(
+        "--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="auto: bfloat16 on accelerators"
+    )
+    parser.add_argument("--devices", type=int, metavar="N", help="default: all")
+    parser.add_argument("--save-embeddings", metavar="DIR", help="write files that `reid score` reads")
+    parser.add_argument(
+        "--pictures",
+        action=argparse.BooleanOptionalAction,
+        help="show images in an .html report; default: unless the dataset's terms forbid it",
+    )
+    add_scoring_options(parser)
 
 
 def evaluate(options: argparse.Namespace) -> None:
     """Score each model on each dataset."""
     import reid_jax
-    from reid_jax.reports.tables import plain_table
+    from reid_jax.reports import tables
 
-    results = reid_jax.evaluate(options.models, options.on, split=options.split)
-    show(options, results, plain_table(results))
+    names = ("split", "all_steps", "baseline", "flip", "precision", "devices", "save_embeddings", "pictures")
+    chosen = {name: getattr(options, name) for name in names} | scoring_options(options)
+    results = reid_jax.evaluate(options.models, options.on, outputs=options.output, **chosen)
+    show(options, [dict(result) for result in results], tables.terminal(results))
+    if errors := [result["error"] for result in results if "error" in result]:
+        raise ReidError("\n".join([f"{len(errors)} of {len(results)} results failed.", *dict.fromkeys(errors)]))

@@ -41,7 +41,7 @@ def train(options: argparse.Namespace) -> None:
     override(config, _parse_overrides(options.overrides))
 
     from reid_jax import parallel
-    from reid_jax.reports.tables import plain_table
+    from reid_jax.reports import tables
 
     cluster = (options.coordinator, options.processes, options.process_index)
     if options.distributed or any(value is not None for value in cluster):
@@ -51,7 +51,7 @@ def train(options: argparse.Namespace) -> None:
         parallel.join_cluster(*cluster)
     results = reid_jax.train(config, options.workdir, devices=options.devices)
     if parallel.is_leader():
-        show(options, [dict(result) for result in results], plain_table(results))
+        show(options, [dict(result) for result in results], tables.terminal(results))
 
 
 def _parse_overrides(arguments: list[str]) -> dict[str, str]:

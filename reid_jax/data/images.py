@@ -73,11 +73,20 @@ def decode(content: bytes, name: str, resize: Resize) -> UInt8[np.ndarray, "H W 
         return to_pixels(image, resize)
 
 
+def thumbnail(content: bytes, name: str, side: int) -> Image.Image:
+    with _opened(content, name) as image:
+        small = _as_rgb(ImageOps.exif_transpose(image))
+    small.thumbnail((side, side))
+    return Image.fromarray(np.asarray(small))  # Pixels alone: metadata can name people and places.
+
+
 def to_pixels(image: Image.Image, resize: Resize) -> UInt8[np.ndarray, "H W 3"]:
+    return np.asarray(_as_rgb(image).resize((resize.width, resize.height), INTERPOLATIONS[resize.interpolation]))
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return np.asarray(image.resize((resize.width, resize.height), INTERPOLATIONS[resize.interpolation]))
+    return image if image.mode == "RGB" else image.convert("RGB")

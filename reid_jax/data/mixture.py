@@ -29,12 +29,12 @@ def training_source(dataset: Dataset, held_out_fraction: float) -> tuple[Source,
     if "train" not in dataset.splits:
         raise ReidError(f"{dataset.name} has no training images, only the splits {', '.join(dataset.splits)}.")
     records = dataset.splits["train"]
-    held_out = is_held_out(records.identity, held_out_fraction, "validation")
+    held_out = is_held_out(records.identity, held_out_fraction, "validation") & ~records.is_distractor
     source = Source(dataset, np.flatnonzero(~held_out & ~records.is_distractor))
     if not held_out.any():
         return source, None
     validation = records[held_out]
-    return source, TestSet(f"{dataset.name} (held out)", dataset.origin, dataset.protocol, validation, validation)
+    return source, TestSet(dataset.name, dataset.origin, dataset.protocol, validation, validation, "held-out")
 
 
 class Mixture:

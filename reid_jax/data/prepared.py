@@ -63,7 +63,7 @@ def read_prepared(name: str) -> Dataset:
         splits[split] = records[index["role"] != "junk"]
         junk_counts[split] = len(records) - len(splits[split])
     label = f"{name} (sample)" if builder.provenance()["sample"] else name
-    return Dataset(label, builder.name, builder.PROTOCOL, splits, junk_counts)
+    return Dataset(label, builder.name, builder.PROTOCOL, splits, junk_counts, builder.MAY_SHOW_PICTURES)
 
 
 def _as_text(numbers: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from reid_jax import files
 from reid_jax.arrays import Strings
 from reid_jax.data import images
 from reid_jax.data.prefetch import prefetched
-from reid_jax.errors import ReidError
+from reid_jax.errors import ReidError, unknown
 from reid_jax.evaluation.protocols import Protocol
 
 SPLITS = ("train", "query", "gallery", "val_query", "val_gallery")
@@ -87,7 +87,9 @@ class TestSet:
     protocol: Protocol
     query: Records
     gallery: Records
+    split: str
     junk_count: int = 0
+    may_show_pictures: bool = False
     training_split: Records | None = None  # Of the same dataset. It identifies one that has moved.
 
     @property
@@ -106,6 +108,7 @@ class Dataset:
         name: What results call it.
         origin: A builder's name or a file's full path. Within one origin, an identity's name means one thing.
         junk_counts: How many images each split ignores.
+        may_show_pictures: False where its terms forbid passing its images on, as a report would.
     """
 
     name: str
@@ -113,11 +116,14 @@ class Dataset:
     protocol: Protocol
     splits: Mapping[str, Records]
     junk_counts: Mapping[str, int]
+    may_show_pictures: bool = True
 
     def has_test_set(self, split: str = "test") -> bool:
         return all(part in self.splits for part in TEST_SPLITS[split])
 
     def test_set(self, split: str = "test") -> TestSet:
+        if split not in TEST_SPLITS:
+            raise unknown("split", split, TEST_SPLITS)
         query, gallery = TEST_SPLITS[split]
         if not self.has_test_set(split):
             raise ReidError(
@@ -125,8 +131,20 @@ class Dataset:
                 f"and it has only {', '.join(self.splits)}."
             )
         junk_count = sum(self.junk_counts.get(part, 0) for part in (query, gallery))
-        sides = self.splits[query], self.splits[gallery]
-        return TestSet(self.name, self.origin, self.protocol, *sides, junk_count, self.splits.get("train"))
+        queries = self.splits[query]
+        if queries.is_distractor.any():
+            queries = queries[~queries.is_distractor]
+        return TestSet(
+            self.name,
+            self.origin,
+            self.protocol,
+            queries,
+            self.splits[gallery],
+            split,
+            junk_count,
+            self.may_show_pictures,
+            self.splits.get("train"),
+        )
 
 
 def is_held_out(identity: Strings, fraction: float, purpose: str) -> Bool[np.ndarray, "N"]:

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from reid_jax.errors import ReidError
 from reid_jax.runtime import on_cpu
 
 DISTANCES = ("cosine", "euclidean")
@@ -19,6 +18,7 @@ DISTANCES = ("cosine", "euclidean")
 ALIGNMENT = 64
 # Features count as far from the origin when their squared spread is this many times smaller.
 FAR_FROM_ORIGIN = 16
+NO_DIRECTION = -1.0  # Marks a zero vector, in place of its squared length.
 Vectors = Float[np.ndarray, "N D"]
 Tile = Callable[[int], Float[Array, "block chunk"]]
 
@@ -31,15 +31,20 @@ def unit_length(vectors: Any) -> Any:
     return vectors / xp.sqrt(xp.maximum(xp.sum(vectors * vectors, axis=1, keepdims=True), 1))
 
 
-def largest_magnitude(vectors: Vectors, name: str) -> float:
-    largest = max(abs(float(vectors.min())), abs(float(vectors.max())))
-    if not math.isfinite(largest):
-        rows = np.flatnonzero(~np.isfinite(vectors).all(1))
-        raise ReidError(
-            f"{len(rows):,} of the {name} embeddings are not finite (NaN or infinity), first row {rows[0]}. "
-            "The model has probably diverged or overflowed."
-        )
-    return largest
+def as_seen(vectors: Vectors, distance: str) -> Vectors:
+    """Features between which the Euclidean distance orders like `distance`."""
+    if distance == "euclidean":
+        return vectors
+    seen = np.empty(vectors.shape, np.promote_types(vectors.dtype, np.float32))
+    for start in range(0, len(vectors), 256):  # In pieces that stay in the processor's cache.
+        seen[start : start + 256] = unit_length(vectors[start : start + 256].astype(seen.dtype))
+    return seen
+
+
+def _scale_to_one(*arrays: Vectors) -> float:
+    """The power of two that keeps squares from overflowing or vanishing."""
+    largest = max(abs(float(extreme)) for array in arrays for extreme in (array.min(), array.max()))
+    return math.ldexp(1, -min(max(math.frexp(largest)[1], -120), 120))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +60,9 @@ class Space:
 
     @classmethod
     def fitted(cls, query: Vectors, gallery: Vectors, distance: str) -> "Space":
-        largest = max(largest_magnitude(query, "query"), largest_magnitude(gallery, "gallery"))
         cosine = distance == "cosine"
         # A power of two and a median keep whole-numbered features, and so their ties, exact.
-        scale = 1.0 if cosine else math.ldexp(1, -max(math.frexp(largest)[1], -120))
+        scale = 1.0 if cosine else _scale_to_one(query, gallery)
         sample = query[:: math.ceil(len(query) / 256)].astype(np.float64)
         sample = unit_length(sample) if cosine else sample * scale
         median = np.sort(sample, axis=0)[len(sample) // 2]
@@ -89,7 +93,6 @@ def _map(vectors: Any, origin: Any, scale: float, count: int, cosine: bool, move
     return points, xp.where(xp.arange(len(points)) < count, lengths, xp.inf)
 
 
-NO_DIRECTION = -1.0  # In place of a squared length.
 _map_on_device = jax.jit(_map, static_argnums=(4, 5))
 
 
@@ -118,6 +121,7 @@ class Distances:
     ) -> None:
         self.space = Space.fitted(query, gallery, distance)
         self.order = order
+        self.query_count = len(query)
         self._query, self._gallery = query, gallery
         resident = 4 * gallery.size <= _gallery_budget()
         largest_block, largest_chunk = (1024, 8192) if on_cpu() else (4096, 32768)
@@ -131,11 +135,13 @@ class Distances:
         block = self.space.place(self._query, queries, self.block_size)
         return lambda number: _squared_distances(*block, *self._chunk(number))
 
+    def chunk_rows(self, number: int) -> Int[np.ndarray, "chunk"]:
+        return self.order[number * self.chunk_size :][: self.chunk_size]
+
     def _chunk(self, number: int) -> tuple[Array, Array]:
         chunks = {} if self._chunks is None else self._chunks
         if number not in chunks:
-            rows = self.order[number * self.chunk_size :][: self.chunk_size]
-            chunks[number] = self.space.place(self._gallery, rows, self.chunk_size)
+            chunks[number] = self.space.place(self._gallery, self.chunk_rows(number), self.chunk_size)
         return chunks[number]
 
 

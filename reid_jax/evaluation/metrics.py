@@ -44,10 +44,3 @@ class QueryScores:
         """Each query's value of each of `METRICS`."""
         hits = [self.first_rank <= rank for rank in RANKS]
         return 100 * np.stack([*hits, self.step_ap if ap == "step" else self.trapezoid_ap, self.inp], axis=1)
-
-    def cmc(self, depth: int) -> Float[np.ndarray, "depth"]:
-        return (
-            100
-            * np.bincount(np.minimum(self.first_rank, depth + 1), minlength=depth + 1)[1 : depth + 1].cumsum()
-            / len(self)
-        )

@@ -2,7 +2,32 @@
 
 import dataclasses
 
-from reid_jax.errors import unknown
+from reid_jax.errors import ReidError, unknown
+
+MAX_TRIALS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials:
+    """Scores averaged over random draws. Identities that are never queried stay in every gallery, whole.
+
+    Attributes:
+        identities: How many of the queried identities each trial keeps. None keeps all.
+        single_shot: Each trial keeps one gallery image of each identity.
+        both_directions: Each trial is also scored with queries and gallery exchanged.
+    """
+
+    count: int = 10
+    identities: int | None = None
+    single_shot: bool = False
+    both_directions: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.count <= MAX_TRIALS or self.seed < 0 or (self.identities is not None and self.identities < 1):
+            raise ReidError(f"Trials need a count from 1 to {MAX_TRIALS:,}, some identities and a seed from 0: {self}.")
+        if self.count > 1 and not (self.identities or self.single_shot):
+            raise ReidError("These trials would all be the same. Draw some identities, or make them single-shot.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +43,7 @@ class Protocol:
     name: str
     ignore_same: tuple[str, ...] = ()
     ignore_different: tuple[str, ...] = ()
+    trials: Trials | None = None
 
 
 PROTOCOLS = {

@@ -1,21 +1,138 @@
-"""From embeddings and labels to scores."""
+"""From embeddings to a result."""
 
+import dataclasses
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from reid_jax.evaluation.distances import Distances, Vectors
-from reid_jax.evaluation.labels import Labels, Matcher
-from reid_jax.evaluation.metrics import METRICS, QueryScores
-from reid_jax.evaluation.protocols import Protocol
+import numpy as np
+
+from reid_jax.errors import ReidError, unknown
+from reid_jax.evaluation.diagnosis import diagnose
+from reid_jax.evaluation.distances import DISTANCES, Distances
+from reid_jax.evaluation.embeddings import ARRAYS, Embeddings
+from reid_jax.evaluation.expansion import expanded_queries
+from reid_jax.evaluation.labels import Matcher
+from reid_jax.evaluation.metrics import AP_RULES, QueryScores
+from reid_jax.evaluation.protocols import Protocol, Trials, find_protocol
 from reid_jax.evaluation.ranking import rank_matches
+from reid_jax.evaluation.reranking import MAX_NEIGHBOURS, Rerank, RerankedDistances
+from reid_jax.evaluation.results import QueryTable, Result
+from reid_jax.evaluation.trials import draws
 
 
-def score(
-    query: Vectors, gallery: Vectors, query_labels: Labels, gallery_labels: Labels, protocol: Protocol
-) -> dict[str, Any]:
-    matcher = Matcher(query_labels, gallery_labels, protocol)
-    matcher.require_a_match()
-    scores = QueryScores.of(rank_matches(Distances(query, gallery, "cosine", matcher.gallery_order), matcher))
-    return dict(zip(METRICS, scores.percentages("step").mean(0).tolist(), strict=True)) | {
-        "queries_scored": len(scores),
-        "queries_without_match": len(query) - len(scores),
+@dataclasses.dataclass(frozen=True)
+class Scoring:
+    """How to score.
+
+    Attributes:
+        protocol: In place of the data's own. A name changes what is ignored, and keeps the data's trials.
+        trials: In place of the data's own.
+        distance: "cosine" or "euclidean".
+        ap: "step" or "trapezoid".
+        rerank: True, or a `Rerank` with other settings than the usual ones.
+        query_expansion: How many gallery neighbours each query is averaged with first.
+        block_size: At most about this many rows and columns of distances exist at a time.
+        diagnose: Also find what an HTML report shows. With trials, it describes the first.
+    """
+
+    protocol: str | Protocol | None = None
+    trials: Trials | None = None
+    distance: str = "cosine"
+    ap: str = "step"
+    rerank: bool | Rerank = False
+    query_expansion: int = 0
+    block_size: int | None = None
+    diagnose: bool = False
+
+    def __post_init__(self) -> None:
+        for kind, value, choices in (("distance", self.distance, DISTANCES), ("AP rule", self.ap, AP_RULES)):
+            if value not in choices:
+                raise unknown(kind, value, choices)
+        if not 0 <= self.query_expansion <= MAX_NEIGHBOURS:
+            raise ReidError(f"Query expansion takes 0 to {MAX_NEIGHBOURS} neighbours, not {self.query_expansion}.")
+        if self.block_size is not None and self.block_size < 1:
+            raise ReidError(f"The block size must be at least 1, not {self.block_size}.")
+
+    @property
+    def reranking(self) -> Rerank | None:
+        return self.rerank if isinstance(self.rerank, Rerank) else Rerank() if self.rerank else None
+
+    def protocol_over(self, declared: Protocol) -> Protocol:
+        protocol = find_protocol(self.protocol or declared)
+        trials = self.trials or (protocol.trials if isinstance(self.protocol, Protocol) else declared.trials)
+        return dataclasses.replace(protocol, trials=trials)
+
+
+def score(embeddings: str | Path | Mapping[str, Any] | None = None, /, **arguments: Any) -> Result:
+    """Scores an `.npz` file, a mapping with its arrays, or its arrays given by keyword.
+
+    Other keywords are the attributes of `Scoring`.
+    """
+    options = [field.name for field in dataclasses.fields(Scoring)]
+    if strange := arguments.keys() - {*options, *ARRAYS}:
+        raise unknown("argument", strange.pop(), (*options, *ARRAYS))
+    scoring = Scoring(**{name: arguments.pop(name) for name in options if name in arguments})
+    if not isinstance(embeddings, str | Path):
+        return score_embeddings(Embeddings.from_arrays({**(embeddings or {}), **arguments}), scoring)
+    if arguments:
+        raise ReidError("Give a file or arrays, not both.")
+    return score_embeddings(Embeddings.read(Path(embeddings).expanduser()), scoring).adding(file=str(embeddings))
+
+
+def score_embeddings(embeddings: Embeddings, scoring: Scoring) -> Result:
+    protocol = scoring.protocol_over(embeddings.protocol)
+    tables, query_counts, diagnosis = [], [], None
+    for trial, part in _parts(embeddings, protocol.trials):
+        matcher = Matcher(part.query_labels, part.gallery_labels, protocol)
+        matcher.require_a_match()
+        distances = _distances(part, matcher, scoring)
+        matches = rank_matches(distances, matcher)
+        scores = QueryScores.of(matches)
+        identity, weight = part.query_labels.identity[scores.query], np.full(len(scores), 1 / len(scores))
+        tables.append(
+            QueryTable(identity, np.full(len(scores), trial), weight, scores.first_rank, scores.percentages(scoring.ap))
+        )
+        query_counts.append((len(scores), len(part.query) - len(scores)))
+        if scoring.diagnose and not diagnosis:
+            diagnosis = diagnose(part, distances, matcher, matches, scoring.ap)
+
+    queries = QueryTable.joined(tables)
+    scored, without_match = (int(mean) if mean.is_integer() else mean for mean in np.mean(query_counts, 0).tolist())
+    summary = {
+        **embeddings.origin,
+        **queries.means(),
+        "queries_scored": scored,
+        "queries_without_match": without_match,
+        "interval": queries.interval(),
+        "spread": queries.spread(),
+        "protocol": protocol.name,
+        "trials": dataclasses.asdict(protocol.trials) if protocol.trials else None,
+        "distance": scoring.distance,
+        "ap": scoring.ap,
+        "rerank": dataclasses.asdict(scoring.reranking) if scoring.reranking else False,
+        "query_expansion": scoring.query_expansion,
     }
+    return Result(summary, queries, diagnosis)
+
+
+def _parts(embeddings: Embeddings, trials: Trials | None) -> Iterator[tuple[int, Embeddings]]:
+    if not trials:
+        yield 0, embeddings
+        return
+    for draw in draws(embeddings, trials):
+        if not len(draw.queries) or not len(draw.gallery):
+            raise ReidError("No query can match in these trials: no identity has both a query and another image.")
+        yield draw.trial, (embeddings.exchanged() if draw.exchanged else embeddings).subset(draw.queries, draw.gallery)
+
+
+def _distances(embeddings: Embeddings, matcher: Matcher, scoring: Scoring) -> Distances:
+    distance, order, block_size = scoring.distance, matcher.gallery_order, scoring.block_size
+    if scoring.query_expansion:
+        query = expanded_queries(embeddings, distance, scoring.query_expansion, block_size)
+        # Expanded queries are no longer the gallery's own images, so re-ranking must pool both.
+        labels = dataclasses.replace(embeddings.query_labels, key=None)
+        embeddings = dataclasses.replace(embeddings, query=query, query_labels=labels)
+    if scoring.reranking:
+        return RerankedDistances(embeddings, distance, order, scoring.reranking, block_size)
+    return Distances(embeddings.query, embeddings.gallery, distance, order, block_size)

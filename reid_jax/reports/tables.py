@@ -1,10 +1,124 @@
-"""Tables of results."""
+"""Tables of results. Names stay text in every format."""
 
+import csv
+import io
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
 
+Row = Mapping[str, Any]
+SCORE_HEADINGS = {
+    "rank1": "rank-1",
+    "rank5": "rank-5",
+    "rank10": "rank-10",
+    "rank20": "rank-20",
+    "map": "mAP",
+    "minp": "mINP",
+}
+_NAMES = ("model", "step", "dataset")
 
-def plain_table(rows: Sequence[Mapping[str, Any]]) -> str:
-    return tabulate(rows, "keys", floatfmt=".1f", intfmt=",")
+
+def plain_table(rows: Sequence[Row], style: str = "simple") -> str:
+    headings = list(dict.fromkeys(key for row in rows for key in row))
+    cells = [[f"{v:,}" if type(v := row.get(key, "")) is int else str(v) for key in headings] for row in rows]
+    alignment = [
+        "right" if all(re.match(r"$|[-+]?\d", cell) for cell in column) else "left"
+        for column in zip(*cells, strict=True)
+    ]
+    return tabulate(cells, headings, style, disable_numparse=True, colalign=alignment)
+
+
+def display_rows(results: Sequence[Row]) -> tuple[list[dict[str, Any]], list[str]]:
+    """A row of text for each result, and notes: each distinct way of scoring, then each failure."""
+    methods = list(dict.fromkeys(_method(result) for result in results if "error" not in result))
+    rows, failures = [], []
+    for result in results:
+        row = {key: result[key] for key in (_NAMES if "model" in result else ["file"]) if result.get(key) is not None}
+        if "error" in result:
+            rows.append(row | {"rank-1": "failed"})
+            failures.append(f"{label(result)} on {result['dataset']} failed: {result['error']}")
+            continue
+        for metric, heading in SCORE_HEADINGS.items():
+            spread = f" ± {result['spread'][metric]:.1f}" if result["spread"] and metric in ("rank1", "map") else ""
+            row[heading] = f"{result[metric]:.1f}{spread}"
+            if metric == "map":
+                row["95% interval"] = _interval(result["interval"], ".1f")
+        if difference := result.get("difference"):
+            row["mAP less baseline"] = f"{difference['map']:+.1f} ({_interval(difference['interval'], '+.1f')})"
+        row |= {"queries": round(result["queries_scored"], 1), "no match": round(result["queries_without_match"], 1)}
+        rows.append(row | ({"note": methods.index(_method(result)) + 1} if len(methods) > 1 else {}))
+    headings = list(dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row))
+    notes = [f"({number}) {method}" for number, method in enumerate(methods, 1)] if len(methods) > 1 else methods
+    return [{key: row.get(key, "") for key in headings} for row in rows], notes + failures
+
+
+def label(result: Row) -> str:
+    if "model" not in result:
+        return result.get("file", "embeddings")
+    return result["model"] if result["step"] is None else f"{result['model']}@{result['step']}"
+
+
+def terminal(results: Sequence[Row]) -> str:
+    rows, notes = display_rows(results)
+    return "\n".join([plain_table(rows), "", *notes])
+
+
+def markdown(results: Sequence[Row]) -> str:
+    def escaped(text: Any) -> Any:
+        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split())) if isinstance(text, str) else text
+
+    rows, notes = display_rows(results)
+    table = plain_table([{key: escaped(cell) for key, cell in row.items()} for row in rows], "pipe")
+    return "\n\n".join([table, *map(escaped, notes)]) + "\n"
+
+
+def latex(results: Sequence[Row]) -> str:
+    rows, notes = display_rows(results)
+    table = plain_table(rows, "latex_booktabs").replace("±", r"$\pm$")
+    return "\n".join([table, *(f"% {' '.join(note.split())}" for note in notes)]) + "\n"
+
+
+def spreadsheet(results: Sequence[Row]) -> str:
+    """CSV with every field of the JSON, unrounded."""
+    rows = [_flat(result) for result in results]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _flat(value: Any, name: str = "") -> dict[str, Any]:
+    if isinstance(value, list):
+        value = dict(zip(("low", "high"), value, strict=True))
+    if isinstance(value, Mapping):
+        return {k: v for key, item in value.items() for k, v in _flat(item, f"{name}_{key}".lstrip("_")).items()}
+    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+        return {name: f"'{value}"}  # A spreadsheet would run it as a formula.
+    return {name: value}
+
+
+def _interval(intervals: Row | None, number_format: str) -> str:
+    return " to ".join(format(bound, number_format) for bound in intervals["map"]) if intervals else ""
+
+
+def _method(result: Row) -> str:
+    data = f"{result['dataset']}, {result['split']} split, " if "dataset" in result else ""
+    parts = [f"{result['protocol']} protocol"]
+    if trials := result["trials"]:
+        drawn = f" of {trials['identities']:,} identities" if trials["identities"] else ""
+        kinds = [name.replace("_", " ") for name in ("single_shot", "both_directions") if trials[name]]
+        parts.append(f"{trials['count']} trials{drawn} ({', '.join([*kinds, 'seed ' + str(trials['seed'])])})")
+    parts += [f"{result['distance']} distance", f"{result['ap']} AP"]
+    parts.append({True: "flip averaging", False: "no flip", None: "flip not stated"}[result["flip"]])
+    if result["query_expansion"]:
+        parts.append(f"queries expanded by {result['query_expansion']}")
+    rerank = result["rerank"]
+    parts.append(
+        f"re-ranked (k1 {rerank['k1']}, k2 {rerank['k2']}, weight {rerank['weight']})" if rerank else "no re-ranking"
+    )
+    if result["junk"]:
+        parts.append(f"{result['junk']:,} junk images ignored")
+    return f"{data}fingerprint {result['fingerprint']}: {', '.join(parts)}"

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image, ImageOps
 
-from reid_jax import parallel, runtime
+from reid_jax import files, parallel, runtime
 from reid_jax.arrays import Tree
 from reid_jax.console import progress_bar
 from reid_jax.data import images as decoding
@@ -64,11 +64,22 @@ class Model:
         return self._embed(records.decode_in_batches(self.preprocessing.resize, self._batch_size), len(records), flip)
 
     @functools.cached_property
-    def _device_variables(self) -> Tree:
-        variables = {
+    def fingerprint(self) -> str:
+        """Changes with whatever changes the embeddings: weights, preprocessing, precision or the network's code."""
+        pixels = jax.ShapeDtypeStruct((1, *self.preprocessing.resize.shape), np.uint8)
+        program = jax.jit(self._network.embed).lower(self._embedding_variables, pixels).as_text()
+        weights = [files.digest(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(self._embedding_variables)]
+        return files.fingerprint(program, weights, vars(self.preprocessing), jax.default_backend())
+
+    @property
+    def _embedding_variables(self) -> Tree:
+        return {
             kind: {m: v for m, v in modules.items() if m != "classifier"} for kind, modules in self.variables.items()
         }
-        return self._devices.replicate(variables)
+
+    @functools.cached_property
+    def _device_variables(self) -> Tree:
+        return self._devices.replicate(self._embedding_variables)
 
     def _embed(
         self, batches: Iterable[UInt8[np.ndarray, "B H W 3"]], count: int, flip: bool

@@ -122,7 +122,7 @@ class _Records:
         self.meter.restart_clock()
 
     def is_device_idle(self) -> bool:
-        return not self._in_flight or self._in_flight[-1]["loss"].is_ready()
+        return not self._in_flight or self._in_flight[-1]["loss"].is_ready()  # type: ignore[attr-defined]
 
     def is_save_overdue(self) -> bool:
         return 0 < 60 * self._plan.checkpoint_every_minutes < time.monotonic() - self._saved_at

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from reid_jax import files, parallel, runtime
+from reid_jax import parallel, runtime
 from reid_jax.arrays import Tree
-from reid_jax.benchmarking.evaluate import check_test_set, evaluate_model
+from reid_jax.benchmarking.embedding import embed_test_set, require_a_match
 from reid_jax.config.checks import check
 from reid_jax.config.recipes import completed, recipe
 from reid_jax.console import log
@@ -20,7 +20,10 @@ from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.records import TestSet
 from reid_jax.errors import ReidError
 from reid_jax.evaluation.metrics import METRICS
+from reid_jax.evaluation.results import Result
+from reid_jax.evaluation.scoring import Scoring, score_embeddings
 from reid_jax.models.network import Preprocessing
+from reid_jax.reports.outputs import write_outputs
 from reid_jax.retrieval.model import Model, load
 from reid_jax.training import checkpoints
 from reid_jax.training.loop import Plan, run_loop
@@ -32,7 +35,7 @@ from reid_jax.training.task import ReidTask, build_architecture, build_sampler
 
 def train(
     config: ConfigDict | Mapping[str, Any] | str | Path, workdir: str | Path, *, devices: int | None = None
-) -> list[Mapping[str, Any]]:
+) -> list[Result]:
     """Trains, or resumes the run in `workdir`, and returns the result on each test set.
 
     Args:
@@ -111,12 +114,15 @@ class _Run:
         state, self.given_variables = self.devices.replicate(state), {}
         run_loop(task, state, self.progress, plan, self.folder)
 
-    def evaluate(self) -> list[Mapping[str, Any]]:
+    def evaluate(self) -> list[Result]:
         model = load(self.folder.path, precision=self.config.precision)
         if self.progress.validation:
             log.info("step %d is the best by validation mAP, and is the run's model", model.step)
-        results = [evaluate_model(model, test_set) for test_set in self.data.test]
-        files.write_json(self.folder.path / "results.json", [dict(result) for result in results])
+        results = [score_embeddings(embed_test_set(model, s), Scoring(diagnose=True)) for s in self.data.test]
+        if results:
+            # Run folders get passed around as models, so only drawn people are pictured in them.
+            drawn = [test_set for test_set in self.data.test if test_set.origin == "demo"]
+            write_outputs([self.folder.path / "results.json", self.folder.path / "report.html"], results, drawn)
         return results
 
     def _begin(self, variables: Tree) -> None:
@@ -130,7 +136,7 @@ class _Run:
 
     def _score(self, variables: Tree, test_sets: list[TestSet]) -> list[dict[str, float]]:
         model = Model(self.architecture, self.preprocessing, variables, precision=self.config.precision)
-        results = [evaluate_model(model, test_set) for test_set in test_sets]
+        results = [score_embeddings(embed_test_set(model, s, cache=False), Scoring()) for s in test_sets]
         return [{metric: result[metric] for metric in METRICS} for result in results]
 
     def _validate(self, variables: Tree) -> dict[str, float]:
@@ -140,7 +146,8 @@ class _Run:
 
 def _check_scoring(data: RunData, trained_on: TrainedOn) -> None:
     for test_set in (*data.validation, *data.test):
-        check_test_set(test_set, trained_on)
+        trained_on.refuse_leak(test_set)
+        require_a_match(test_set, test_set.protocol)
     for validation in data.validation:
         selected_on = TrainedOn().adding([(validation.origin, part) for part in (validation.query, validation.gallery)])
         for test_set in data.test:

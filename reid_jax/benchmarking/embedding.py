@@ -1,0 +1,45 @@
+"""From a model and a test set to embeddings that can be scored."""
+
+import numpy as np
+
+from reid_jax.benchmarking.embedding_cache import cached_embeddings
+from reid_jax.data.records import OPTIONAL_LABELS, Records, TestSet
+from reid_jax.errors import ReidError
+from reid_jax.evaluation.embeddings import Embeddings, checked_vectors
+from reid_jax.evaluation.labels import Labels, Matcher
+from reid_jax.evaluation.protocols import Protocol
+from reid_jax.retrieval.model import Model
+
+
+def labels_of(records: Records) -> Labels:
+    known = {label: column for label in OPTIONAL_LABELS if np.any((column := getattr(records, label)) != "")}
+    return Labels(records.identity, key=records.name, time=records.time if (records.time >= 0).all() else None, **known)
+
+
+def require_a_match(test_set: TestSet, protocol: Protocol) -> None:
+    try:
+        Matcher(labels_of(test_set.query), labels_of(test_set.gallery), protocol).require_a_match()
+    except ReidError as error:
+        raise ReidError(f"{test_set.name}: {error}") from error
+
+
+def embed_test_set(model: Model, test_set: TestSet, *, flip: bool = False, cache: bool = True) -> Embeddings:
+    model.trained_on.refuse_leak(test_set)
+
+    def embed(records: Records) -> np.ndarray:
+        vectors = cached_embeddings(model, records, flip) if cache else model.embed_records(records, flip=flip)
+        return checked_vectors(vectors, "The embeddings")
+
+    gallery = embed(test_set.gallery)
+    query = gallery if test_set.query is test_set.gallery else embed(test_set.query)
+    origin = {
+        "model": model.name,
+        "step": model.step,
+        "dataset": test_set.name,
+        "split": test_set.split,
+        "fingerprint": test_set.fingerprint(),
+        "junk": test_set.junk_count,
+        "flip": flip,
+        "precision": str(model.dtype),
+    }
+    return Embeddings(query, gallery, labels_of(test_set.query), labels_of(test_set.gallery), test_set.protocol, origin)

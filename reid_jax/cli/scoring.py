@@ -1,0 +1,53 @@
+"""The options that `reid evaluate` and `reid score` share."""
+
+import argparse
+from typing import Any
+
+from reid_jax.evaluation.protocols import PROTOCOLS, Trials
+
+
+def add_scoring_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="also write a .json, .csv, .md or .tex table, or an .html report; repeatable",
+    )
+    group = parser.add_argument_group("scoring")
+    group.add_argument("--protocol", choices=PROTOCOLS, help="default: the data's own")
+    group.add_argument("--distance", choices=("cosine", "euclidean"), default="cosine", help="default: cosine")
+    group.add_argument("--ap", choices=("step", "trapezoid"), default="step", help="default: step")
+    group.add_argument("--rerank", action="store_true", help="k-reciprocal re-ranking")
+    group.add_argument("--rerank-k1", type=int, metavar="K", help="default: 20")
+    group.add_argument("--rerank-k2", type=int, metavar="K", help="default: 6")
+    group.add_argument("--rerank-weight", type=float, metavar="W", help="λ, the plain distance's share; default: 0.3")
+    group.add_argument(
+        "--query-expansion", type=int, default=0, metavar="K", help="average each query with K neighbours"
+    )
+    group.add_argument("--block-size", type=int, metavar="N", help="rows and columns of distances held at a time")
+    group = parser.add_argument_group("random trials, in place of the data's own")
+    group.add_argument("--trials", type=int, metavar="N", help="default: 10, if something is drawn")
+    group.add_argument("--trial-identities", type=int, metavar="N", help="draw this many identities")
+    group.add_argument("--single-shot", action="store_true", help="draw one gallery image of each identity")
+    group.add_argument("--both-directions", action="store_true", help="also exchange queries and gallery")
+    group.add_argument("--seed", type=int)
+
+
+def scoring_options(options: argparse.Namespace) -> dict[str, Any]:
+    from reid_jax.evaluation.reranking import Rerank
+
+    chosen = {name: getattr(options, name) for name in ("protocol", "distance", "ap", "query_expansion", "block_size")}
+    tuned = {
+        name: value for name in ("k1", "k2", "weight") if (value := getattr(options, f"rerank_{name}")) is not None
+    }
+    chosen["rerank"] = Rerank(**tuned) if tuned else options.rerank
+    is_random = options.single_shot or any(
+        v is not None for v in (options.trials, options.trial_identities, options.seed)
+    )
+    if is_random or options.both_directions:
+        count = options.trials if options.trials is not None else Trials.count if is_random else 1
+        chosen["trials"] = Trials(
+            count, options.trial_identities, options.single_shot, options.both_directions, options.seed or 0
+        )
+    return chosen

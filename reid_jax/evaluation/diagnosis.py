@@ -1,0 +1,102 @@
+"""Where a model fails: scores by camera and by time gap, and the rankings of some queries."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from reid_jax.evaluation.distances import Distances
+from reid_jax.evaluation.embeddings import Embeddings
+from reid_jax.evaluation.labels import Labels, Matcher
+from reid_jax.evaluation.metrics import METRICS, QueryScores
+from reid_jax.evaluation.ranking import Matches
+
+TIME_GAPS = {
+    "under a minute": 60,
+    "under an hour": 3600,
+    "under a day": 86_400,
+    "under a week": 7 * 86_400,
+    "under 30 days": 30 * 86_400,
+    "30 days or more": np.inf,
+}
+STRIP_LENGTH, WORST_COUNT, TYPICAL_QUANTILES = 10, 8, (0.25, 0.5, 0.75, 1.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Strip:
+    """A query and the start of its ranking, without the items that the protocol ignores."""
+
+    query: Labels
+    ranked: Labels
+    nearest_match: Labels
+    is_match: np.ndarray
+    first_rank: int
+    ap: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    by_camera: list[dict[str, Any]]
+    by_time_gap: list[dict[str, Any]]
+    worst: list[Strip]
+    typical: list[Strip]
+    without_match: Labels
+
+
+def diagnose(embeddings: Embeddings, distances: Distances, matcher: Matcher, matches: Matches, ap: str) -> Diagnosis:
+    query, gallery = embeddings.query_labels, embeddings.gallery_labels
+    scores = QueryScores.of(matches)
+    percentages = scores.percentages(ap)
+
+    by_camera = []
+    if query.camera is not None:
+        cameras = query.camera[scores.query]
+        in_number_order = sorted(np.unique(cameras).tolist(), key=lambda camera: (len(str(camera)), camera))
+        by_camera = [_row(str(camera), percentages[cameras == camera]) for camera in in_number_order]
+
+    by_time_gap = []
+    if query.time is not None and gallery.time is not None:
+        gaps = abs(query.time[matches.query].astype(np.int64) - gallery.time[matches.gallery].astype(np.int64))
+        bins = np.searchsorted(list(TIME_GAPS.values()), gaps, "right")
+        for number, name in enumerate(TIME_GAPS):
+            if (bins == number).any():  # Matches in other bins are ignored, not wrong.
+                by_time_gap.append(_row(name, QueryScores.of(matches[bins == number]).percentages(ap)))
+
+    aps = percentages[:, METRICS.index("map")]
+    worst_first = np.lexsort([aps, -scores.first_rank])
+    one_each = np.sort(np.unique(query.identity[scores.query[worst_first]], return_index=True)[1])
+    worst = [row for row in worst_first[one_each[:WORST_COUNT]] if aps[row] < 100]
+    typical = np.argsort(aps, kind="stable")[np.unique((np.array(TYPICAL_QUANTILES) * (len(aps) - 1)).astype(int))]
+    shown = np.array([*worst, *typical])
+    strips = [
+        Strip(
+            query[scores.query[[row]]],
+            gallery[ranked],
+            gallery[matches.gallery[matches.query == scores.query[row]][:1]],
+            is_match,
+            int(scores.first_rank[row]),
+            float(aps[row]),
+        )
+        for row, (ranked, is_match) in zip(shown, _rankings(distances, matcher, scores.query[shown]), strict=True)
+    ]
+    without_match = query[np.setdiff1d(np.arange(len(query)), scores.query)]
+    return Diagnosis(by_camera, by_time_gap, strips[: len(worst)], strips[len(worst) :], without_match)
+
+
+def _row(name: str, percentages: np.ndarray) -> dict[str, Any]:
+    return {"name": name, "queries": len(percentages), **dict(zip(METRICS, percentages.mean(0), strict=True))}
+
+
+def _rankings(
+    distances: Distances, matcher: Matcher, queries: Int[np.ndarray, "B"]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    tile, pairs = distances.tiles(queries), matcher.pairs(queries)
+    parts = [np.asarray(tile(number))[: len(queries)].copy() for number in range(distances.chunk_count)]
+    rankings = []
+    for row, position, exists, is_match in zip(np.concatenate(parts, axis=1), *pairs, strict=True):
+        kept = np.delete(np.arange(len(distances.order)), position[exists & ~is_match])
+        matching = np.isin(kept, position[is_match])
+        first = np.lexsort([matching, row[kept]])[:STRIP_LENGTH]
+        rankings.append((distances.order[kept[first]], matching[first]))
+    return rankings

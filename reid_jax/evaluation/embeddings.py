@@ -1,0 +1,211 @@
+"""Embeddings with their labels, and the `.npz` format that holds them."""
+
+import dataclasses
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from reid_jax import files
+from reid_jax.errors import ReidError, unknown
+from reid_jax.evaluation.distances import Vectors
+from reid_jax.evaluation.labels import Labels
+from reid_jax.evaluation.protocols import Protocol, Trials, default_protocol, find_protocol
+
+SIDES = ("query", "gallery")
+PLURALS = {
+    "identity": "identities",
+    "camera": "cameras",
+    "tracklet": "tracklets",
+    "clothes": "clothes",
+    "key": "keys",
+    "time": "times",
+}
+ARRAYS = tuple(f"{side}_{name}" for side in SIDES for name in ("embeddings", *PLURALS.values()))
+JUNK = -1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Embeddings:
+    """Finite features and their labels, without junk.
+
+    Attributes:
+        origin: What a result should say of where they came from, such as `fingerprint` and `flip`.
+    """
+
+    query: Vectors
+    gallery: Vectors
+    query_labels: Labels
+    gallery_labels: Labels
+    protocol: Protocol
+    origin: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_one_set(self) -> bool:
+        """Whether the queries are the gallery's own images."""
+        keys = self.query_labels.key, self.gallery_labels.key
+        return keys[0] is not None and keys[1] is not None and np.array_equal(keys[0], keys[1])
+
+    def subset(self, queries: np.ndarray, gallery: np.ndarray) -> Self:
+        return dataclasses.replace(
+            self,
+            query=self.query[queries],
+            gallery=self.gallery[gallery],
+            query_labels=self.query_labels[queries],
+            gallery_labels=self.gallery_labels[gallery],
+        )
+
+    def exchanged(self) -> Self:
+        return type(self)(self.gallery, self.query, self.gallery_labels, self.query_labels, self.protocol, self.origin)
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {"protocol": self.protocol.name, "origin": json.dumps(dict(self.origin))}
+        if self.protocol.trials:
+            arrays["trials"] = json.dumps(vars(self.protocol.trials))
+        for side in SIDES:
+            arrays[f"{side}_embeddings"] = getattr(self, side)
+            for label, column in getattr(self, f"{side}_labels").known().items():
+                arrays[f"{side}_{PLURALS[label]}"] = column
+        with files.replacing(path) as file:
+            np.savez(file, **arrays)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if path.is_file() and not zipfile.is_zipfile(path):
+            raise ReidError(f"{path} is not a complete .npz file. Write it with numpy.savez.")
+        try:
+            with np.load(path) as stored:
+                _refuse_near_misses(stored.files)
+                arrays = {name: stored[name] for name in (*ARRAYS, "protocol", "trials", "origin") if name in stored}
+            return cls.from_arrays(arrays)
+        except (ValueError, TypeError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+            if "allow_pickle" in str(error):
+                raise ReidError(
+                    f"{path} holds pickled objects, which are unsafe. Save labels with .astype(str)."
+                ) from error
+            raise ReidError(f"{path} is damaged: {error}") from error
+        except ReidError as error:
+            raise ReidError(f"{path}: {error}") from error
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        _refuse_near_misses(list(arrays))
+        arrays = {name: value for name, value in arrays.items() if value is not None}
+        if missing := [
+            f"{s}_{name}" for s in SIDES for name in ("embeddings", "identities") if f"{s}_{name}" not in arrays
+        ]:
+            raise ReidError(f"The embeddings lack {', '.join(missing)}.")
+        query, gallery = (checked_vectors(arrays[f"{side}_embeddings"], f"{side}_embeddings") for side in SIDES)
+        if query.shape[1] != gallery.shape[1]:
+            raise ReidError(f"query_embeddings are {query.shape[1]} wide, but gallery_embeddings {gallery.shape[1]}.")
+        ours, theirs = _label_columns(arrays, len(query), len(gallery))
+        if (
+            "key" not in ours
+            and all(np.array_equal(ours[n], theirs[n]) for n in ours)
+            and np.array_equal(query, gallery)
+        ):
+            ours["key"] = theirs["key"] = np.arange(len(query))
+
+        protocol = (
+            find_protocol(_text(arrays["protocol"])) if "protocol" in arrays else default_protocol("camera" in ours)
+        )
+        if "trials" in arrays:
+            protocol = dataclasses.replace(protocol, trials=Trials(**json.loads(_text(arrays["trials"]))))
+        labels = Labels(**ours), Labels(**theirs)
+        stated = json.loads(_text(arrays.get("origin", "{}")))
+        origin = {"fingerprint": _label_fingerprint(labels), "flip": None, "junk": 0}
+        origin |= {
+            key: stated[key] for key in ("model", "step", "dataset", "split", "precision", *origin) if key in stated
+        }
+
+        keep = [
+            side.identity != JUNK if side.identity.dtype.kind == "i" else np.full(len(side), True) for side in labels
+        ]
+        junk_count = sum(int((~rows).sum()) for rows in keep)
+        embeddings = cls(query, gallery, *labels, protocol, origin | ({"junk": junk_count} if junk_count else {}))
+        if not all(rows.any() for rows in keep):
+            raise ReidError(f"Every query or every gallery item has the identity {JUNK}, which marks junk.")
+        return embeddings.subset(*keep) if junk_count else embeddings
+
+
+def checked_vectors(values: Any, name: str) -> Vectors:
+    vectors = np.asarray(values)
+    if vectors.ndim != 2 or not vectors.size or not np.can_cast(vectors.dtype, np.float64):
+        raise ReidError(f"{name} must be numbers of shape [N, D], not {vectors.dtype} {list(vectors.shape)}.")
+    if vectors.dtype not in (np.float16, np.float32, np.float64):
+        vectors = vectors.astype(np.promote_types(vectors.dtype, np.float32).newbyteorder("="))
+    if not (np.isfinite(vectors.min()) and np.isfinite(vectors.max())):
+        rows = np.flatnonzero(~np.isfinite(vectors).all(1))
+        raise ReidError(
+            f"{name} are not finite: {len(rows):,} of {len(vectors):,} rows hold NaN or infinity, the first being "
+            f"row {rows[0]}. The model has probably diverged or overflowed."
+        )
+    return vectors
+
+
+def _label_columns(arrays: Mapping[str, Any], *lengths: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    ours, theirs = {}, {}
+    for label, plural in PLURALS.items():
+        names = [f"{side}_{plural}" for side in SIDES]
+        if (names[0] in arrays) != (names[1] in arrays):
+            raise ReidError(f"Give both {names[0]} and {names[1]}, or neither.")
+        if names[0] in arrays:
+            ours[label], theirs[label] = (
+                _column(arrays[name], name, n) for name, n in zip(names, lengths, strict=True)
+            )
+            if (ours[label].dtype.kind == "U") != (theirs[label].dtype.kind == "U"):
+                raise ReidError(f"{names[0]} and {names[1]} must both be integers or both be strings.")
+    if "time" in ours and ours["time"].dtype.kind == "U":
+        raise ReidError("query_times and gallery_times must be whole seconds.")
+    return ours, theirs
+
+
+def _column(values: Any, name: str, length: int) -> np.ndarray:
+    column = np.asarray(values)
+    if isinstance(values, list | tuple) and column.dtype.kind == "f":  # NumPy rounds integers beyond int64.
+        column = np.array(values, np.uint64) if all(isinstance(v, int) and v >= 0 for v in values) else column
+    if column.shape not in ((length,), (length, 1), (1, length)):
+        raise ReidError(f"{name} has shape {list(column.shape)}, but there are {length:,} embeddings to label.")
+    column = column.reshape(length)
+    if column.dtype.kind == "f":
+        if not ((column == column.round()) & (abs(column) < 2.0 ** (np.finfo(column.dtype).nmant + 1))).all():
+            raise ReidError(f"{name} are floats that are not exact whole numbers. Save integers or strings.")
+        return column.astype(np.int64)
+    return (
+        column
+        if column.dtype.kind in "iu"
+        else np.strings.decode(column)
+        if column.dtype.kind == "S"
+        else column.astype(str)
+    )
+
+
+def _refuse_near_misses(names: list[str]) -> None:
+    """Other arrays are left alone, but `query_camera` or `query_camids` unread would change the protocol."""
+    for name in names:
+        meant = [known for known in ARRAYS if name.startswith(known[: known.index("_") + 4])]
+        if name not in ARRAYS and meant and meant[0] not in names:
+            raise unknown("array", name, meant)
+
+
+def _text(value: Any) -> str:
+    item = np.asarray(value).item()
+    return item.decode() if isinstance(item, bytes) else str(item)
+
+
+def _label_fingerprint(sides: tuple[Labels, Labels]) -> str:
+    """With no images to go by, a test set is known by its labels, in any order."""
+    return files.fingerprint(
+        [
+            {
+                name: [part.tolist() for part in np.unique_counts(np.sort(column))]
+                for name, column in side.known().items()
+                if name != "key"
+            }
+            for side in sides
+        ]
+    )

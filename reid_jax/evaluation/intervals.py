@@ -1,0 +1,24 @@
+"""Bootstrap intervals. Queries of one identity rise and fall together, so identities are what is resampled."""
+
+import numpy as np
+from jaxtyping import Float
+
+RESAMPLES = 2000
+_AT_ONCE = 100
+
+
+def bootstrap_interval(
+    values: Float[np.ndarray, "N M"], weights: Float[np.ndarray, "N"], identities: np.ndarray
+) -> Float[np.ndarray, "M 2"] | None:
+    """The 95% percentile interval of each column's weighted mean. One identity gives none."""
+    names, rows = np.unique(identities, return_inverse=True)
+    if len(names) < 2:
+        return None
+    totals = np.zeros((len(names), values.shape[1] + 1))
+    np.add.at(totals, rows, np.column_stack([values * weights[:, None], weights]))
+    rng, sums = np.random.default_rng(0), []
+    for _ in range(RESAMPLES // _AT_ONCE):
+        drawn = rng.integers(len(names), size=(_AT_ONCE, len(names)))
+        sums += [np.bincount(resample, minlength=len(names)) @ totals for resample in drawn]
+    means = np.array(sums)[:, :-1] / np.array(sums)[:, -1:]
+    return np.percentile(means, (2.5, 97.5), axis=0).T

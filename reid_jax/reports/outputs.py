@@ -1,0 +1,43 @@
+"""Writing results to files, in the format that each one's suffix names."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from reid_jax import files
+from reid_jax.data.records import TestSet
+from reid_jax.errors import ReidError
+from reid_jax.evaluation.results import Result
+from reid_jax.reports import tables
+
+TABLE_FORMATS = {
+    ".json": lambda results: json.dumps([dict(result) for result in results], indent=1) + "\n",
+    ".csv": tables.spreadsheet,
+    ".md": tables.markdown,
+    ".tex": tables.latex,
+}
+
+
+def check_outputs(names: Sequence[str | Path]) -> list[Path]:
+    """Refuses a bad name before the work rather than after it."""
+    paths = [Path(name).expanduser() for name in ([names] if isinstance(names, str | Path) else names)]
+    for path in paths:
+        if path.suffix not in (*TABLE_FORMATS, ".html") or path.is_dir():
+            raise ReidError(f"Cannot write {path}. Give a file that ends in {', '.join(TABLE_FORMATS)} or .html.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return paths
+
+
+def write_outputs(
+    paths: Sequence[Path], results: Sequence[Result], test_sets: Sequence[TestSet] = (), pictures: bool | None = None
+) -> None:
+    for path in paths:
+        if path.suffix == ".html":
+            from reid_jax.reports.html import html_report  # Matplotlib is slow to import.
+
+            illustrated = [s for s in test_sets if (s.may_show_pictures if pictures is None else pictures)]
+            text = html_report(results, illustrated)
+        else:
+            text = TABLE_FORMATS[path.suffix](results)
+        with files.replacing(path) as file:
+            file.write(text.encode())

@@ -1,0 +1,144 @@
+"""Scoring and re-ranking speed and memory, beside the peers, on generated embeddings of real sizes.
+
+    python scripts/benchmark_evaluator.py market msmt17 deepchange rerank-market
+
+Each side runs in a new process with no compilation cache. The peers are fast-reid's Cython evaluator after a NumPy
+product, and torchreid's re-ranking before that evaluator; they run only if they can be imported.
+"""
+
+import argparse
+import importlib.util
+import multiprocessing
+import os
+import resource
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+from tabulate import tabulate
+
+
+class Case(NamedTuple):
+    queries: int
+    gallery: int
+    identities: int
+    width: int = 2048
+    rerank: bool = False
+    peer_fits: bool = True
+
+
+CASES = {
+    "market": Case(3_368, 15_913, 750),
+    "msmt17": Case(11_659, 82_161, 3_060),
+    "deepchange": Case(17_527, 62_956, 521),
+    "rerank-market": Case(3_368, 15_913, 750, rerank=True),
+    "rerank-market-512": Case(3_368, 15_913, 750, width=512, rerank=True),
+    "rerank-msmt17": Case(11_659, 82_161, 3_060, rerank=True, peer_fits=False),
+    "gallery-1m": Case(3_368, 1_000_000, 750, width=512, peer_fits=False),
+    "gallery-5m": Case(3_368, 5_000_000, 750, width=512, peer_fits=False),
+}
+MOST_LABELLED = 100_000  # Any further gallery items are distractors.
+
+
+def generate(case: Case) -> dict[str, np.ndarray]:
+    """Noisy clusters of very unequal sizes, as in real test sets."""
+    rng = np.random.default_rng(0)
+    shares = rng.lognormal(0, 0.7, case.identities)
+    centres = rng.standard_normal((case.identities + 1, case.width), np.float32) * 1.7 * case.width**-0.25
+    arrays: dict[str, np.ndarray] = {}
+    for side, count in (("query", case.queries), ("gallery", case.gallery)):
+        identities = rng.choice(case.identities, count, p=shares / shares.sum())
+        identities[MOST_LABELLED:] = case.identities
+        vectors = rng.standard_normal((count, case.width), np.float32)
+        for start in range(0, count, 4096):
+            vectors[start : start + 4096] += centres[identities[start : start + 4096]]
+        labels = {"embeddings": vectors, "identities": identities, "cameras": rng.integers(6, size=count)}
+        arrays |= {f"{side}_{name}": array for name, array in labels.items()}
+    return arrays
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def run_ours(case: Case) -> dict[str, Any]:
+    import jax
+
+    from reid_jax import score
+    from reid_jax.evaluation.distances import Distances
+
+    jax.config.update("jax_enable_compilation_cache", False)
+    arrays = generate(case)
+    result, first = timed(lambda: score(arrays, rerank=case.rerank))
+    row = {"side": f"reid-jax, {jax.devices()[0].device_kind}", "mAP": result["map"], "first call, s": first}
+    if case.peer_fits:
+        row["compiled, s"] = timed(lambda: score(arrays, rerank=case.rerank))[1]
+    row["peak GB"] = peak_gigabytes()
+
+    def products_alone() -> None:
+        distances = Distances(
+            arrays["query_embeddings"], arrays["gallery_embeddings"], "cosine", np.arange(case.gallery)
+        )
+        for start in range(0, case.queries, distances.block_size):
+            tile = distances.tiles(np.arange(case.queries)[start : start + distances.block_size])
+            for number in range(distances.chunk_count):
+                tile(number).block_until_ready()
+
+    if case.peer_fits and not case.rerank:
+        row["ranking, s"] = row["compiled, s"] - timed(products_alone)[1]
+    return row
+
+
+def run_peer(case: Case) -> dict[str, Any]:
+    from fastreid.evaluation.rank_cylib.rank_cy import evaluate_cy
+
+    arrays = generate(case)
+    if case.rerank:
+        from torchreid.utils.rerank import re_ranking
+
+    def distance_matrix() -> np.ndarray:
+        sides = (arrays[f"{side}_embeddings"] for side in ("query", "gallery"))
+        query, gallery = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True) for vectors in sides)
+        if not case.rerank:
+            return 1 - query @ gallery.T
+        pairs = ((query, gallery), (query, query), (gallery, gallery))
+        return re_ranking(*(np.sqrt(np.maximum(2 - 2 * (left @ right.T), 0)) for left, right in pairs))
+
+    matrix, distance_seconds = timed(distance_matrix)
+    labels = [arrays[f"{side}_{name}"] for name in ("identities", "cameras") for side in ("query", "gallery")]
+    (_, aps, _), ranking_seconds = timed(lambda: evaluate_cy(matrix, *labels, 50, False))
+    row = {"side": "torchreid" if case.rerank else "fast-reid", "mAP": 100 * float(np.mean(aps))}
+    row |= dict.fromkeys(("first call, s", "compiled, s"), distance_seconds + ranking_seconds)
+    return row | {"peak GB": peak_gigabytes()} | ({} if case.rerank else {"ranking, s": ranking_seconds})
+
+
+def in_new_process(run: Callable[[Case], dict[str, Any]], case: Case) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(run, case).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="+", choices=CASES)
+    rows = []
+    for name in parser.parse_args().cases:
+        case = CASES[name]
+        ours = in_new_process(run_ours, case)
+        rows.append({"case": name} | ours)
+        if case.peer_fits and all(map(importlib.util.find_spec, ["fastreid", "torchreid"][: 1 + case.rerank])):
+            peer = in_new_process(run_peer, case)
+            ratios = {key: peer[key] / ours[key] for key in peer if key not in ("side", "mAP")}
+            rows += [peer, {"side": "peer / reid-jax"} | ratios]
+    print(f"{os.cpu_count()} CPU cores")
+    print(tabulate(rows, "keys", floatfmt=("", "", ".4f", ".2f", ".2f", ".2f", ".2f")))
+
+
+if __name__ == "__main__":
+    main()
