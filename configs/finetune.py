@@ -7,7 +7,7 @@ import reid_jax
 
 def get_config() -> ConfigDict:
     config = reid_jax.recipe()
-    config.epochs = 20
+    config.epochs = 12
     config.batch_size = 32
     config.data.update(height=128, width=128)
     config.augment.update(pad=6, brightness=0.2, contrast=0.15)

@@ -72,7 +72,6 @@ def run_ours(case: Case) -> dict[str, Any]:
     import jax
 
     from reid_jax import score
-    from reid_jax.evaluation.distances import Distances
 
     jax.config.update("jax_enable_compilation_cache", False)
     arrays = generate(case)
@@ -81,19 +80,33 @@ def run_ours(case: Case) -> dict[str, Any]:
     if case.peer_fits:
         row["compiled, s"] = timed(lambda: score(arrays, rerank=case.rerank))[1]
     row["peak GB"] = peak_gigabytes()
-
-    def products_alone() -> None:
-        distances = Distances(
-            arrays["query_embeddings"], arrays["gallery_embeddings"], "cosine", np.arange(case.gallery)
-        )
-        for start in range(0, case.queries, distances.block_size):
-            tile = distances.tiles(np.arange(case.queries)[start : start + distances.block_size])
-            for number in range(distances.chunk_count):
-                tile(number).block_until_ready()
-
     if case.peer_fits and not case.rerank:
-        row["ranking, s"] = row["compiled, s"] - timed(products_alone)[1]
+        row["ranking, s"] = seconds_besides_distances(arrays)
     return row
+
+
+def seconds_besides_distances(arrays: dict[str, np.ndarray]) -> float:
+    from reid_jax.evaluation import distances, embeddings, labels, metrics, ranking
+
+    spent = []
+
+    class Timed(distances.Distances):
+        def tiles(self, queries: np.ndarray) -> distances.Tile:
+            tile = super().tiles(queries)
+
+            def finished(number: int) -> Any:
+                values, seconds = timed(lambda: tile(number).block_until_ready())
+                spent.append(seconds)
+                return values
+
+            return finished
+
+    given = embeddings.Embeddings.from_arrays(arrays)
+    start = time.perf_counter()
+    matcher = labels.Matcher(given.query_labels, given.gallery_labels, given.protocol)
+    tiles = Timed(given.query, given.gallery, "cosine", matcher.gallery_order)
+    metrics.QueryScores.of(ranking.rank_matches(tiles, matcher))
+    return time.perf_counter() - start - sum(spent)
 
 
 def run_peer(case: Case) -> dict[str, Any]:
