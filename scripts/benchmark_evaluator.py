@@ -54,8 +54,8 @@ def generate(case: Case) -> dict[str, np.ndarray]:
         vectors = rng.standard_normal((count, case.width), np.float32)
         for start in range(0, count, 4096):
             vectors[start : start + 4096] += centres[identities[start : start + 4096]]
-        labels = {"embeddings": vectors, "identities": identities, "cameras": rng.integers(6, size=count)}
-        arrays |= {f"{side}_{name}": array for name, array in labels.items()}
+        arrays[f"{side}_embeddings"], arrays[f"{side}_identities"] = vectors, identities
+        arrays[f"{side}_cameras"] = rng.integers(6, size=count)
     return arrays
 
 
