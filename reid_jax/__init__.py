@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from reid_jax.evaluation.reranking import Rerank
     from reid_jax.evaluation.scoring import score
     from reid_jax.retrieval.model import load
+    from reid_jax.studies.running import study
     from reid_jax.training.run import train
 
-__all__ = ["ReidError", "Rerank", "Trials", "evaluate", "load", "recipe", "score", "train"]
+__all__ = ["ReidError", "Rerank", "Trials", "evaluate", "load", "recipe", "score", "study", "train"]
 
 # Imported on first use, so that `reid --help` does not wait for JAX.
 _MODULES = {
@@ -24,6 +25,7 @@ _MODULES = {
     "load": "retrieval.model",
     "recipe": "config.recipes",
     "score": "evaluation.scoring",
+    "study": "studies.running",
     "train": "training.run",
 }
 

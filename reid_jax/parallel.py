@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from reid_jax.arrays import Tree
 from reid_jax.errors import ReidError
@@ -111,7 +111,7 @@ def mean_over_devices(tree: Tree) -> Tree:
     return jax.lax.pmean(tree, AXIS)
 
 
-def example_keys(seed: Array, step: Array, count: int) -> PRNGKeyArray:
+def example_keys(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
     """Inside a step: a key for each of this device's `count` examples, by its place in the global batch."""
     positions = jax.lax.axis_index(AXIS) * count + jax.numpy.arange(count)
-    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(jax.random.key(seed), step), positions)
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, positions)

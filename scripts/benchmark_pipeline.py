@@ -56,7 +56,7 @@ def main() -> None:
     runtime.keep_compiled_programs()
 
     config = reid_jax.recipe(options.recipe)
-    mixture = open_run_data([f"demo/street-{options.identities}"], [], False, 0).mixture
+    mixture = open_run_data([f"demo/street-{options.identities}"]).mixture
     start = starting_point("none", build_architecture(config, 0), config.data.height, config.data.width)
     devices = parallel.Devices.for_batch(config.batch_size)
     task = ReidTask(config, mixture, build_sampler(config, mixture), start.preprocessing, devices)

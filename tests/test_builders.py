@@ -3,7 +3,12 @@ import functools
 import hashlib
 import http.server
 import shutil
+import subprocess
+import sys
+import tarfile
 import threading
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +17,10 @@ from helpers import reid, reid_json, write_image, write_market
 
 from reid_jax.data.datasets import open_dataset
 from reid_jax.data.images import Resize
-from tfds_builders import Market1501
+from tfds_builders import BUILDERS, Market1501
+from tfds_builders.counts import Count
 from tfds_builders.demo import DOMAINS
+from tfds_builders.sources import Download
 
 MARKET_COUNTS = {
     "train": {"images": 12, "identities": 4, "cameras": 3},
@@ -85,24 +92,62 @@ def test_bad_archive_is_named(market, tmp_path, content):
 
 
 def test_copy_that_lost_an_image_is_refused(market, monkeypatch):
-    monkeypatch.setattr(Market1501, "OFFICIAL_IMAGE_COUNTS", {"train": 13, "query": 2, "gallery": 4})
+    monkeypatch.setattr(Market1501, "official_counts", {"train": Count(4, 13), "query": Count(2, 2)})
     status, _, message = reid("data", "prepare", "market1501", "--source", market)
-    assert status == 1 and "train has 12 images, not 13" in message
+    assert status == 1 and "train has 12 images of 4 identities, not 13" in message
+
+
+@pytest.mark.parametrize("member", ["../outside.txt", "/outside.txt", "query/../../outside.txt"])
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_archive_path_that_leaves_its_folder_is_refused(market, tmp_path, kind, member):
+    path = archive(market, kind)
+    if kind == "zip":
+        with zipfile.ZipFile(path, "a") as contents:
+            contents.writestr(member, "")
+    else:
+        with tarfile.open(path, "a") as contents:
+            contents.addfile(tarfile.TarInfo(member))
+    status, _, message = reid("data", "prepare", "market1501", "--source", path)
+    assert status == 1 and "leaves its folder" in message
+    assert not list(tmp_path.rglob("outside.txt")) and not Market1501().is_prepared()
+
+
+def test_truncated_tar_is_named(market):
+    path = Path(archive(market, "gztar"))
+    path.write_bytes(path.read_bytes()[:5000])
+    assert "cut short" in reid("data", "prepare", "market1501", "--source", path)[2]
+
+
+def test_kill_leaves_nothing_half_built(market, own_data_dir):
+    killed_while_writing = f"""
+import os
+from tfds_builders import builder, Market1501
+builder.check_image = lambda _, name: name.startswith("query") and os.kill(os.getpid(), 9)
+Market1501().download_and_prepare(source={str(market)!r})
+"""
+    assert subprocess.run([sys.executable, "-c", killed_while_writing]).returncode == -9
+    assert not (own_data_dir / "market1501").exists()
+    assert reid_json("data", "prepare", "market1501", "--source", market) == MARKET_COUNTS
+    assert not list(own_data_dir.glob(".preparing/*/"))
+
+
+def test_copy_in_the_manual_folder_is_found(market, own_data_dir):
+    shutil.copytree(market, own_data_dir / "downloads/manual" / market.name)
+    assert reid_json("data", "stats", "market1501") == MARKET_COUNTS
 
 
 @pytest.fixture
 def serve(market, monkeypatch):
     """Points the builder at a server on loopback."""
-    path = market.parent / "archive.zip"
-    archive(market)
+    path = Path(archive(market))
+    (market.parent / "page.html").write_text("<html>Sign in</html>")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=market.parent)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
-        def point_at(name=path.name, md5=None):
-            url = f"http://127.0.0.1:{server.server_port}/{name}"
-            md5 = md5 or hashlib.md5(path.read_bytes()).hexdigest()
-            monkeypatch.setattr(Market1501, "RELEASE", dataclasses.replace(Market1501.RELEASE, url=url, md5=md5))
+        def point_at(name=path.name, md5=hashlib.md5(path.read_bytes()).hexdigest()):  # noqa: B008
+            file = Download(f"{market.name}.zip", f"http://127.0.0.1:{server.server_port}/{name}", md5)
+            monkeypatch.setattr(Market1501, "release", dataclasses.replace(Market1501.release, downloads=(file,)))
 
         yield point_at
         server.shutdown()
@@ -113,7 +158,7 @@ def test_download(serve):
     assert reid_json("data", "stats", "market1501") == MARKET_COUNTS
 
 
-@pytest.mark.parametrize("fault", [{"name": "gone.zip"}, {"md5": "0" * 32}])
+@pytest.mark.parametrize("fault", [{"name": "gone.zip"}, {"md5": "0" * 32}, {"name": "page.html", "md5": ""}])
 def test_failed_download_says_what_to_get_and_where_to_put_it(serve, own_data_dir, fault):
     serve(**fault)
     status, _, message = reid("data", "prepare", "market1501")
@@ -121,6 +166,21 @@ def test_failed_download_says_what_to_get_and_where_to_put_it(serve, own_data_di
     for part in ("Market-1501-v15.09.15.zip", str(own_data_dir / "downloads/manual"), "Research only"):
         assert part in message
     assert not list(own_data_dir.rglob("*.zip"))
+
+
+@pytest.mark.parametrize(("name", "advice"), [("dukemtmc_reid", "withdrawn"), ("deepchange", "Sign the agreement")])
+def test_sets_that_are_never_downloaded_say_how_to_get_them(own_data_dir, name, advice):
+    assert not BUILDERS[name].release.downloads
+    status, _, message = reid("data", "prepare", name)
+    assert status == 1 and advice in message and str(own_data_dir / "downloads/manual") in message
+
+
+def test_a_folder_named_like_a_builder_is_never_mistaken_for_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_image(tmp_path / "demo/fog-10/train/anna/1.png")
+    assert "both a builder and a folder" in reid("data", "stats", "demo/fog-10")[2]
+    assert reid_json("data", "stats", "./demo/fog-10")["train"]["images"] == 1
+    assert reid_json("data", "stats", "builder:demo/fog-10")["train"]["images"] == 84
 
 
 def test_demo_is_seeded_and_a_larger_one_extends_it(own_data_dir):

@@ -5,10 +5,10 @@ import reid_jax
 from reid_jax import ReidError
 from reid_jax.config.checks import check
 from reid_jax.config.overrides import override
-from reid_jax.config.recipes import bundled_recipes, completed
+from reid_jax.config.recipes import bundled, completed
 
 
-@pytest.mark.parametrize("name", bundled_recipes())
+@pytest.mark.parametrize("name", bundled("recipe"))
 def test_bundled_recipes_are_valid_and_locked(name):
     config = reid_jax.recipe(name)
     config.data.train = config.data.train or ("demo",)

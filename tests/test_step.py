@@ -46,10 +46,10 @@ def plain_sgd(**changes):
     )
 
 
-@pytest.mark.parametrize(("devices", "rematerialise"), [(2, False), (4, False), (4, True)])
-def test_devices_and_rematerialisation_leave_loss_gradients_and_statistics_alone(devices, rematerialise):
-    _, expected, expected_metrics = run_steps(plain_sgd())
-    _, actual, metrics = run_steps(plain_sgd(run__rematerialise=rematerialise), devices)
+@pytest.mark.parametrize(("devices", "rematerialise", "mixstyle"), [(2, False, 0.0), (4, False, 0.0), (4, True, 1.0)])
+def test_devices_and_rematerialisation_leave_loss_gradients_and_statistics_alone(devices, rematerialise, mixstyle):
+    _, expected, expected_metrics = run_steps(plain_sgd(model__mixstyle=mixstyle))
+    _, actual, metrics = run_steps(plain_sgd(run__rematerialise=rematerialise, model__mixstyle=mixstyle), devices)
     assert_trees_close(metrics, expected_metrics, 1e-5)
     assert_trees_close(actual, expected, 1e-3)
 
@@ -60,7 +60,9 @@ def test_bfloat16_keeps_weights_and_losses_in_float32():
     assert 0 < abs(metrics["loss"] / run_steps(plain_sgd())[2][0]["loss"] - 1) < 0.05
 
 
-@pytest.mark.parametrize("changes", [{"model__pooling": "gem"}, {"model__backbone": "vit_tiny_patch16"}])
+@pytest.mark.parametrize(
+    "changes", [{"model__pooling": "gem", "model__ibn": "a"}, {"model__backbone": "vit_tiny_patch16"}]
+)
 def test_every_parameter_gets_a_gradient(changes):
     first, last, _ = run_steps(tiny_config(optimizer__weight_decay=0.0, **changes), rate=1e-3)
     moved = jax.tree.map(lambda before, after: (before != after).any(), first["model"], last["model"])

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import io
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,34 +16,49 @@ from reid_jax.console import log, progress_bar
 from reid_jax.data.images import check_image
 from reid_jax.errors import ReidError
 from reid_jax.evaluation.protocols import PROTOCOLS, Protocol
-from tfds_builders import schema, sources
-from tfds_builders.schema import Example
+from tfds_builders import counts, schema, sources
+from tfds_builders.schema import Example, Listing
 
-Listing = Mapping[str, list[Example]]
 PROVENANCE_FILE = "source.json"
-# A copy this much smaller than the official one was cut down on purpose. A larger one has lost files.
-SAMPLE_FRACTION = 0.1
+
+
+def configs(*names: str) -> list[tfds.core.BuilderConfig]:
+    """The first is the default."""
+    return [tfds.core.BuilderConfig(name=name) for name in names]
 
 
 class ReidBuilder(tfds.core.GeneratorBasedBuilder):
-    """A dataset is its description below and `list_examples`. The class docstring's first line sums it up."""
+    """A dataset is the description below and `list_examples`.
+
+    Attributes:
+        MAY_SHOW_PICTURES: Whether the terms let a report hold its images.
+        SHARES_PEOPLE_WITH: Datasets that may not be trained on when this one is tested on.
+        SHARES_SCENE_WITH: Datasets from which transfer to this one is unfairly easy.
+        release: None for a generated dataset.
+        official_counts: By split. Only verified figures belong here, since a copy that differs is refused.
+    """
 
     VERSION = tfds.core.Version("1.0.0")
     HOMEPAGE: ClassVar[str | None] = None
     CITATION: ClassVar[str] = ""
-    TERMS: ClassVar[str]
-    MAY_SHOW_PICTURES: ClassVar[bool] = False  # Whether the terms let a report hold its images.
+    TERMS: ClassVar[str] = "None are stated; use it for research only."
     PROTOCOL: ClassVar[Protocol] = PROTOCOLS["cross-camera"]
-    RELEASE: ClassVar[sources.Release | None] = None  # None for a generated dataset.
-    OFFICIAL_IMAGE_COUNTS: ClassVar[Mapping[str, int]] = {}  # By split, without junk.
+    MAY_SHOW_PICTURES: ClassVar[bool] = False
+    SHARES_PEOPLE_WITH: ClassVar[tuple[str, ...]] = ()
+    SHARES_SCENE_WITH: ClassVar[tuple[str, ...]] = ()
+    release: sources.Release | None = None
+    official_counts: Mapping[str, counts.Count] = {}
 
     def __init__(self, *, file_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(file_format=file_format or "array_record", **kwargs)
-        self._listing: Listing = {}
 
     @abc.abstractmethod
     def list_examples(self, root: Path) -> Listing:
-        """Every split's examples, in a fixed order, from the folder that holds `RELEASE.contents`."""
+        """Every split's examples, in a fixed order, from a folder that holds one of the release's layouts."""
+
+    def describe_copy(self, root: Path) -> dict[str, Any]:
+        """What else to keep in the provenance: a `variant` that results name, or official `test_identities`."""
+        return {}
 
     def read_index(self, split: str) -> dict[str, np.ndarray]:
         """A split's labels and image digests as [N] columns in record order, without reading any image."""
@@ -51,13 +66,35 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
             return dict(index)
 
     def provenance(self) -> dict[str, Any]:
-        """The prepared data's `source` and `fingerprint`, and whether it is only a `sample`."""
+        """The prepared data's `source` and `fingerprint`, whether it is only a `sample`, and `describe_copy`."""
         return files.read_json(Path(self.data_dir) / PROVENANCE_FILE)
+
+    @property
+    def typed_name(self) -> str:
+        is_default = not self.builder_config or self.builder_config is self.BUILDER_CONFIGS[0]
+        return self.name if is_default else f"{self.name}/{self.builder_config.name}"
+
+    @property
+    def manual_folder(self) -> Path:
+        return Path(self.data_dir_root) / "downloads" / "manual"
+
+    def is_at_hand(self) -> bool:
+        """Whether it can be opened with no download."""
+        return self.is_prepared() or not self.release or bool(self.release.find_in(self.manual_folder))
+
+    def how_to_get(self, manual_folder: Path | None = None) -> str:
+        if not self.release:
+            return "It is generated."
+        names = " and ".join(file.name for file in self.release.downloads) or " or ".join(self.release.names)
+        return (
+            f"{self.release.access or f'Get it from {self.HOMEPAGE}.'} Put it in {manual_folder or self.manual_folder} "
+            f"as {names}, or run `reid data prepare {self.typed_name} --source PATH`. Terms: {self.TERMS}"
+        )
 
     def download_and_prepare(
         self,
         *,
-        source: str | Path | None = None,
+        source: str | Path | Sequence[str | Path] | None = None,
         download_dir: str | Path | None = None,
         download_config: tfds.download.DownloadConfig | None = None,
         file_format: str | None = None,
@@ -70,54 +107,62 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
         if tfds.core.FileFormat.from_value(file_format or "array_record") != self.info.file_format:
             raise ReidError(f"{self.name} is stored as array_record only. Leave out file_format.")
         config = download_config or tfds.download.DownloadConfig()
-        downloads = Path(download_dir or Path(self.data_dir_root) / "downloads")
-        manual_folder = Path(config.manual_dir or downloads / "manual")
-        source = source or (self.RELEASE.find_in(manual_folder) if self.RELEASE else None)
+        manual = Path(config.manual_dir or (Path(download_dir) / "manual" if download_dir else self.manual_folder))
+        given = [Path(p).expanduser().resolve() for p in ([source] if isinstance(source, str | Path) else source or ())]
         force = config.download_mode.overwrite_dataset
-        if self.is_prepared() and not source and not force:
+        if self.is_prepared() and not (given or force or (self.release and self.release.find_in(manual))):
             return
 
-        scratch = Path(self.data_dir_root) / ".preparing" / self.info.full_name.replace("/", "-")
+        scratch = Path(self.data_dir_root).resolve() / ".preparing" / self.info.full_name.replace("/", "-")
         scratch.parent.mkdir(parents=True, exist_ok=True)
         with files.waiting_lock(scratch.with_name(f"{scratch.name}.lock"), f"preparing {self.name}"):
             shutil.rmtree(scratch, ignore_errors=True)  # What a killed process left.
             scratch.mkdir()
             try:
-                root = scratch
-                if self.RELEASE:
-                    source = Path(source or self._download(self.RELEASE, scratch, manual_folder)).resolve()
-                    root = sources.unpacked_root(source, self.RELEASE.contents, scratch)
-                if source or force or not self.is_prepared():
-                    self._prepare(self.list_examples(root), str(source or "generated"), scratch, force)
+                if self.release:
+                    root, given = self._find_files(self.release, given, manual.resolve(), scratch)
+                    self._prepare(root, ", ".join(map(str, given)), scratch, force)
+                elif force or not self.is_prepared():
+                    self._prepare(scratch, "generated", scratch, force)
             finally:
                 shutil.rmtree(scratch)
             self.info.read_from_directory(self.data_dir)
 
-    def _download(self, release: sources.Release, scratch: Path, manual_folder: Path) -> Path:
+    def _find_files(
+        self, release: sources.Release, given: list[Path], manual: Path, scratch: Path
+    ) -> tuple[Path, list[Path]]:
+        if given:
+            return sources.gather(given, release.layouts, scratch), given
+        lacking = [file for file in release.downloads if not (manual / file.name).exists()]
+        if found := release.find_in(manual):
+            with contextlib.suppress(*([sources.IncompleteSourceError] if lacking else [])):
+                return sources.gather(found, release.layouts, scratch), found
+        if not lacking:
+            raise ReidError(f"{self.typed_name} is not prepared. {self.how_to_get(manual)}")
         try:
-            return release.find_in(manual_folder) or sources.download(release, scratch, manual_folder)
+            for file in lacking:
+                sources.download(file, scratch, manual)
         except (OSError, ValueError, tfds.download.DownloadError) as error:
-            raise ReidError(
-                f"Cannot download {self.name}: {error}\nGet {release.archive} from {self.HOMEPAGE} and put it "
-                f"in {manual_folder}, or run `reid data prepare {self.name} --source PATH`.\nTerms: {self.TERMS}"
-            ) from error
+            raise ReidError(f"Cannot download {self.typed_name}: {error}\n{self.how_to_get(manual)}") from error
+        downloaded = [manual / file.name for file in release.downloads]
+        return sources.gather(downloaded, release.layouts, scratch), downloaded
 
-    def _prepare(self, listing: Listing, source: str, scratch: Path, force: bool) -> None:
-        is_sample = self._check_counts(listing, source)
+    def _prepare(self, root: Path, source: str, scratch: Path, force: bool) -> None:
+        listing, described = self.list_examples(root), self.describe_copy(root)
+        is_sample = counts.is_sample(listing, self.official_counts, self.typed_name, source)
         if self.is_prepared() and not force:
-            if _fingerprint(_index(listing)) == self.provenance()["fingerprint"]:
-                log.info("%s is already prepared from the same images", self.name)
+            if _fingerprint(_index(listing), described) == self.provenance()["fingerprint"]:
+                log.info("%s is already prepared from the same images", self.typed_name)
                 return
-            log.info("%s differs from the prepared %s, and replaces it", source, self.name)
+            log.info("%s differs from the prepared %s, and replaces it", source, self.typed_name)
 
-        log.info("preparing %s in %s", self.info.full_name, self.data_dir)
+        log.info("preparing %s in %s", self.typed_name, self.data_dir)
         staged = type(self)(data_dir=scratch / "staged", config=self.builder_config)
-        digests = staged._write_records(listing)
-        index = _index(listing, digests)
+        index = _index(listing, staged._write_records(listing))
         for split, columns in index.items():
             np.savez_compressed(Path(staged.data_dir) / f"index-{split}.npz", allow_pickle=False, **columns)
-        provenance = {"source": source, "fingerprint": _fingerprint(index), "sample": is_sample}
-        files.write_json(Path(staged.data_dir) / PROVENANCE_FILE, provenance)
+        provenance = {"source": source, "fingerprint": _fingerprint(index, described), "sample": is_sample}
+        files.write_json(Path(staged.data_dir) / PROVENANCE_FILE, provenance | described)
 
         destination = Path(self.data_dir)
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -127,27 +172,6 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
         if destination.exists():
             destination.rename(scratch / "replaced")
         Path(staged.data_dir).rename(destination)
-
-    def _check_counts(self, listing: Listing, source: str) -> bool:
-        """Refuses an incomplete copy, whose scores would pass for official ones. True for a small sample."""
-        if empty := [split for split, examples in listing.items() if not examples]:
-            raise ReidError(f"{source} has no images for the split {empty[0]}.")
-        official = self.OFFICIAL_IMAGE_COUNTS
-        counts = {split: sum(example.role != "junk" for example in listing[split]) for split in official}
-        if counts == official:
-            return False
-        found = "; ".join(
-            f"{split} has {counts[split]:,} images, not {official[split]:,}"
-            for split in official
-            if counts[split] != official[split]
-        )
-        if sum(counts.values()) > SAMPLE_FRACTION * sum(official.values()):
-            raise ReidError(
-                f"{source} is not the official {self.name}: {found}. Get a complete copy. To use an altered "
-                "one, give its folder's path wherever a dataset is asked for."
-            )
-        log.warning("%s is only a sample of %s, and results will say so: %s", source, self.name, found)
-        return True
 
     def _write_records(self, listing: Listing) -> dict[str, int]:
         """Has TFDS write the records. Returns each image's digest, by name."""
@@ -176,7 +200,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self, examples: list[Example]) -> Iterator[tuple[int, dict[str, Any]]]:
         for row, example in enumerate(examples):
-            image = example.read()
+            image = _read(example)
             check_image(image, example.name)
             self._digests[example.name] = files.digest(image)
             self._bar.update()
@@ -192,16 +216,22 @@ def _without_tfds_bars() -> Iterator[None]:
         tfds.enable_progress_bar()
 
 
+def _read(example: Example) -> bytes:
+    try:
+        return example.read()
+    except FileNotFoundError as error:
+        raise ReidError(f"The image {example.name} is listed but missing. Get a complete copy.") from error
+
+
 def _index(listing: Listing, digests: Mapping[str, int] | None = None) -> dict[str, dict[str, np.ndarray]]:
     index = {}
     for split, examples in listing.items():
         columns = {name: np.array([getattr(e, name) for e in examples]) for name in examples[0].labels()}
-        known = [digests[e.name] if digests else files.digest(e.read()) for e in examples]
+        known = [digests[e.name] if digests else files.digest(_read(e)) for e in examples]
         index[split] = {**columns, "digest": np.array(known, np.uint64)}
     return index
 
 
-def _fingerprint(index: Mapping[str, Mapping[str, np.ndarray]]) -> str:
-    return files.fingerprint(
-        {split: {name: column.tolist() for name, column in columns.items()} for split, columns in index.items()}
-    )
+def _fingerprint(index: Mapping[str, Mapping[str, np.ndarray]], described: Mapping[str, Any]) -> str:
+    splits = {split: {name: column.tolist() for name, column in columns.items()} for split, columns in index.items()}
+    return files.fingerprint(splits, described)

@@ -12,9 +12,9 @@ import tensorflow_datasets as tfds
 
 from reid_jax.errors import ReidError, unknown
 from reid_jax.files import digest
-from tfds_builders.builder import Listing, ReidBuilder
+from tfds_builders.builder import ReidBuilder
 from tfds_builders.pedestrians import Body, Domain, Outfit, photograph
-from tfds_builders.schema import Example
+from tfds_builders.schema import Example, Listing
 
 DOMAINS = {
     "street": Domain(),
@@ -22,6 +22,13 @@ DOMAINS = {
     "mall": Domain(light=(1.2, 1.0, 0.7), scenery=(0.0, 0.15), blur=0.1),
     "night": Domain(light=(0.45, 0.5, 0.75), scenery=(0.55, 0.8), noise=8.0),
     "fog": Domain(haze=0.5, blur=1.0),
+    "campus": Domain(light=(1.0, 1.05, 1.0), scenery=(0.05, 0.35), haze=0.15),
+    "station": Domain(light=(0.85, 0.9, 0.95), scenery=(0.5, 0.7), haze=0.2, noise=5.0),
+    "beach": Domain(light=(1.3, 1.25, 1.15), scenery=(0.08, 0.6), haze=0.25, blur=0.1),
+    "tunnel": Domain(light=(0.8, 0.65, 0.4), scenery=(0.05, 0.2), blur=1.2, noise=10.0),
+    "dusk": Domain(light=(0.9, 0.65, 0.75), scenery=(0.7, 1.0)),
+    "arena": Domain(light=(1.05, 1.1, 1.25), scenery=(0.85, 1.0), blur=0.6),
+    "harbour": Domain(light=(0.8, 1.0, 1.1), scenery=(0.4, 0.65), haze=0.3, blur=0.6),
     "wardrobe": Domain(changes_clothes=1.0),
 }
 CAMERAS, TRACKLETS, FRAMES = 6, 6, 2
@@ -60,7 +67,7 @@ class Demo(ReidBuilder):
 
     TERMS = "Generated; Apache-2.0."
     MAY_SHOW_PICTURES = True
-    BUILDER_CONFIGS = [_parse_config(domain) for domain in DOMAINS]  # noqa: RUF012
+    BUILDER_CONFIGS = [_parse_config(domain) for domain in DOMAINS]
 
     def __init__(self, *, config: str | DemoConfig | None = None, **kwargs: Any) -> None:
         if isinstance(config, str) and config not in DOMAINS:

@@ -37,6 +37,10 @@ class Example:
         return {name: value for name, value in vars(self).items() if name != "read"}
 
 
+Listing = dict[str, list[Example]]
+"""Each split's examples."""
+
+
 def features() -> tfds.features.FeaturesDict:
     return tfds.features.FeaturesDict(
         {

@@ -1,9 +1,11 @@
-"""Getting at a dataset's original files: a download, an archive or an unpacked folder."""
+"""Getting at a dataset's original files: a download, archives or unpacked folders."""
 
 import dataclasses
+import gzip
 import hashlib
 import shutil
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -12,70 +14,153 @@ from pathlib import Path
 import tensorflow_datasets as tfds
 
 from reid_jax.console import log
+from reid_jax.data.images import IMAGE_SUFFIXES, is_clutter
 from reid_jax.errors import ReidError
+
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+SEARCH_DEPTH = 3
+WHOLE_SOURCE = "."
+
+
+@dataclasses.dataclass(frozen=True)
+class Download:
+    """A file that a dataset's makers publish. `md5` is checked on a download only: copies get repacked."""
+
+    name: str
+    url: str
+    md5: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
 class Release:
-    """How a dataset's makers publish it.
+    """How a dataset comes.
 
     Attributes:
-        archive: The file's name.
-        folder: The top folder that it unpacks to.
-        contents: Entries of that folder by which it is recognised.
-        url: Where to download it, if it is public.
-        md5: Checked on a download. A user's own copy may have been repacked.
+        names: What its archives and top folders are called, by which it is found in TFDS's manual folder.
+        layouts: For each form that it comes in, the files and folders that the builder reads.
+        downloads: Everything needed, if it is public.
+        access: Otherwise, how to get it.
     """
 
-    archive: str
-    folder: str
-    contents: tuple[str, ...]
-    url: str = ""
-    md5: str = ""
+    names: tuple[str, ...]
+    layouts: tuple[tuple[str, ...], ...]
+    downloads: tuple[Download, ...] = ()
+    access: str = ""
 
-    def find_in(self, folder: Path) -> Path | None:
-        return next((path for name in (self.archive, self.folder) if (path := folder / name).exists()), None)
+    def find_in(self, folder: Path) -> list[Path]:
+        names = dict.fromkeys((*self.names, *(download.name for download in self.downloads)))
+        return [folder / name for name in names if (folder / name).exists()]
 
 
-def download(release: Release, scratch: Path, destination: Path) -> Path:
-    """Downloads the archive into the folder `destination`, once it is known to be the right file."""
-    log.info("downloading %s", release.url)
-    manager = tfds.download.DownloadManager(download_dir=scratch / "download")
-    downloaded = Path(manager.download(release.url))
-    with downloaded.open("rb") as file:
-        md5 = hashlib.file_digest(file, "md5").hexdigest()
-    if release.md5 and md5 != release.md5:
-        raise OSError(f"the file received has MD5 {md5}, not {release.md5}")
+class IncompleteSourceError(ReidError):
+    """The files given are not all of the dataset."""
+
+
+def download(file: Download, scratch: Path, destination: Path) -> None:
+    """Downloads into the folder `destination`, but only what proves to be the right file."""
+    log.info("downloading %s", file.url)
+    downloaded = Path(tfds.download.DownloadManager(download_dir=scratch / "download").download(file.url))
+    with downloaded.open("rb") as content:
+        md5 = hashlib.file_digest(content, "md5").hexdigest()
+    if not (zipfile.is_zipfile(downloaded) or tarfile.is_tarfile(downloaded)):
+        raise OSError(f"{file.url} gave a web page or a broken file, not an archive")
+    if file.md5 and md5 != file.md5:
+        raise OSError(f"the file received has MD5 {md5}, not {file.md5}")
     destination.mkdir(parents=True, exist_ok=True)
-    return Path(shutil.move(downloaded, destination / release.archive))
+    shutil.move(downloaded, destination / file.name)
 
 
-def unpacked_root(source: Path, contents: Sequence[str], scratch: Path) -> Path:
-    """The folder in `source`, an archive or a folder, that holds `contents`."""
-    if not source.exists():
-        raise ReidError(f"{source} does not exist. Give the dataset's archive or its unpacked folder.")
-    folder = source if source.is_dir() else _unpack(source, scratch / "unpacked")
-    for depth in range(3):
-        found = (path.parent for path in folder.glob("*/" * depth + contents[0]))
-        roots = [
-            root for root in found if "__MACOSX" not in root.parts and all((root / name).exists() for name in contents)
-        ]
-        if len(roots) > 1:
-            raise ReidError(f"{source} holds {len(roots)} copies of the dataset. Give the folder of one.")
-        if roots:
-            return roots[0]
-    raise ReidError(f"{source} is not this dataset, or not all of it: it must hold {', '.join(contents)}.")
+def gather(sources: Sequence[Path], layouts: Sequence[Sequence[str]], scratch: Path) -> Path:
+    """A folder with a link to each entry of the first layout that `sources` hold between them.
+
+    A source is an archive, a folder with or without the dataset's top folder, or a folder of archives. Archives are
+    unpacked only if the folders are not enough.
+    """
+    if absent := [source for source in sources if not source.exists()]:
+        raise ReidError(f"{absent[0]} does not exist. Give the dataset's archive or its unpacked folder.")
+    folders = [source for source in sources if source.is_dir()]
+    loose = {source.name: source for source in sources if source.suffix in (".mat", ".txt")}
+    archives = [source for source in sources if source.is_file() and source.name not in loose]
+    archives += [path for folder in folders for path in sorted(folder.iterdir()) if _is_archive(path)]
+
+    entries, missing = _locate(layouts, folders, loose)
+    if archives and (missing or WHOLE_SOURCE in entries):
+        entries.pop(WHOLE_SOURCE, None)
+        entries, missing = _locate(layouts, [_unpack(archive, scratch) for archive in archives], loose | entries)
+    if missing:
+        raise IncompleteSourceError(
+            f"{', '.join(map(str, sources))} is not this dataset, or not all of it: it lacks {', '.join(missing)}. "
+            "Repeat --source if the parts are in several places."
+        )
+    if WHOLE_SOURCE in entries:
+        return entries[WHOLE_SOURCE]
+    for name, path in entries.items():
+        link = scratch / "gathered" / name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(path)
+    return scratch / "gathered"
 
 
-def _unpack(archive: Path, folder: Path) -> Path:
+def _locate(
+    layouts: Sequence[Sequence[str]], folders: Sequence[Path], loose: dict[str, Path]
+) -> tuple[dict[str, Path], list[str]]:
+    """The entries found and those missing, for the first complete layout or else the most nearly complete."""
+    attempts = []
+    for layout in layouts:
+        entries = {name: path for name in layout if (path := loose.get(name) or _find(name, folders))}
+        if len(entries) == len(layout):
+            return entries, []
+        attempts.append((entries, [name for name in layout if name not in entries]))
+    return max(attempts, key=lambda attempt: len(attempt[0]))
+
+
+def _find(name: str, folders: Sequence[Path]) -> Path | None:
+    if name == WHOLE_SOURCE:
+        return folders[-1] if folders else None
+    found: list[Path] = []
+    for folder in folders:
+        for depth in range(SEARCH_DEPTH):
+            matches = folder.glob("*/" * depth + name)
+            if nearest := [path for path in matches if not any(map(is_clutter, path.relative_to(folder).parts))]:
+                found += nearest
+                break
+    if len(set(found)) > 1:
+        raise ReidError(f"There is more than one {name}: {found[0]} and {found[1]}. Give one copy of the dataset.")
+    return found[0] if found else None
+
+
+def _is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(ARCHIVE_SUFFIXES) and not is_clutter(path.name)
+
+
+def _unpack(archive: Path, scratch: Path) -> Path:
+    if not _is_archive(archive):
+        raise ReidError(f"Cannot unpack {archive}: only zip and tar files are read. Unpack it and give the folder.")
     log.info("unpacking %s", archive)
+    # Named after the archive, which stands in for a top folder that it lacks.
+    folder = Path(tempfile.mkdtemp(dir=scratch)) / archive.name.partition(".")[0]
+    folder.mkdir()
     try:
         if archive.suffix.lower() == ".zip":
-            shutil.unpack_archive(archive, folder, "zip")
+            with zipfile.ZipFile(archive) as contents:
+                _check_members(archive, {member.filename: member.file_size for member in contents.infolist()}, folder)
+                contents.extractall(folder)
         else:
-            shutil.unpack_archive(archive, folder, filter="data")
-    except (shutil.ReadError, zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
+            with tarfile.open(archive) as members:
+                _check_members(archive, {member.name: member.size for member in members}, folder)
+                members.extractall(folder, filter="data")
+    except tarfile.FilterError as error:
+        raise ReidError(f"{archive} is unsafe to unpack: {error}. Get it again from its makers.") from error
+    except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise ReidError(
-            f"Cannot unpack {archive}: {error}. It may be cut short, or be a saved web page. Download it again."
+            f"Cannot unpack {archive}: {str(error).splitlines()[0]}. It is cut short or damaged, or is a saved web "
+            "page and not an archive. Download it again."
         ) from error
-    return folder
+    return folder.parent if any(path.suffix.lower() in IMAGE_SUFFIXES for path in folder.iterdir()) else folder
+
+
+def _check_members(archive: Path, sizes: dict[str, int], folder: Path) -> None:
+    if outside := [name for name in sizes if name.startswith("/") or ".." in name.replace("\\", "/").split("/")]:
+        raise ReidError(f"{archive} is unsafe: its path {outside[0]} leaves its folder. Get it again from its makers.")
+    if (needed := sum(sizes.values())) > shutil.disk_usage(folder).free:
+        raise ReidError(f"Unpacking {archive} needs {needed / 1e9:.1f} GB in {folder}. Free some space.")

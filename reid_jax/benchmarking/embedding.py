@@ -41,5 +41,6 @@ def embed_test_set(model: Model, test_set: TestSet, *, flip: bool = False, cache
         "junk": test_set.junk_count,
         "flip": flip,
         "precision": str(model.dtype),
+        "unfair": bool(model.trained_on.among(test_set.dataset.shares_scene_with)),
     }
     return Embeddings(query, gallery, labels_of(test_set.query), labels_of(test_set.gallery), test_set.protocol, origin)

@@ -5,6 +5,8 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from reid_jax.errors import ReidError
+
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 DATASET_HELP = "a builder's name, an image folder or a CSV manifest"
 
@@ -23,3 +25,14 @@ def add_command(
 
 def show(options: argparse.Namespace, document: Any, text: str) -> None:
     print(json.dumps(document, indent=1) if options.json else text)
+
+
+def config_overrides(options: argparse.Namespace) -> dict[str, str]:
+    """The --config.KEY=VALUE arguments, for a command that has set a default for `overrides`."""
+    overrides = {}
+    for argument in options.overrides:
+        key, equals, value = argument.removeprefix("--config.").partition("=")
+        if not (argument.startswith("--config.") and equals):
+            raise ReidError(f"Cannot read the argument {argument}. Settings are written --config.KEY=VALUE.")
+        overrides[key] = value
+    return overrides

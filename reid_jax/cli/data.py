@@ -12,24 +12,34 @@ def register(commands: Commands) -> None:
     add_command(actions, "list", list_builders)
     parser = add_command(actions, "prepare", prepare)
     parser.add_argument("dataset", metavar="NAME", help="a name from `reid data list`")
-    parser.add_argument("--source", type=Path, metavar="PATH", help="an archive or unpacked folder; default: download")
+    parser.add_argument(
+        "--source",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="an archive or unpacked folder, repeated for a dataset in parts; default: download",
+    )
     add_command(actions, "stats", stats).add_argument("dataset", metavar="DATASET", help=DATASET_HELP)
 
 
 def list_builders(options: argparse.Namespace) -> None:
-    """List the datasets that have a builder."""
+    """List the datasets that have a builder. The JSON adds their configs, homepages and citations."""
     from reid_jax.data.prepared import describe_builders
     from reid_jax.reports.tables import plain_table
 
     rows = describe_builders()
-    show(options, rows, plain_table([row | {"configs": " ".join(row["configs"])} for row in rows]))
+    brief = [{key: row[key] for key in ("name", "prepared", "access", "protocol", "terms")} for row in rows]
+    show(options, rows, plain_table(brief))
 
 
 def prepare(options: argparse.Namespace) -> None:
     """Download or read a dataset into TFDS's data folder, and count it."""
     from reid_jax.data import prepared
+    from reid_jax.data.datasets import BUILDER_PREFIX
 
     prepared.prepare(options.dataset, options.source)
+    options.dataset = BUILDER_PREFIX + options.dataset
     stats(options)
 
 

@@ -4,8 +4,7 @@ import argparse
 import os
 import sys
 
-from reid_jax.cli.common import DATASET_HELP, Commands, add_command, show
-from reid_jax.errors import ReidError
+from reid_jax.cli.common import DATASET_HELP, Commands, add_command, config_overrides, show
 
 
 def register(commands: Commands) -> None:
@@ -36,9 +35,11 @@ def train(options: argparse.Namespace) -> None:
     from reid_jax.config.overrides import override
 
     config = reid_jax.recipe(options.recipe)
+    overrides = config_overrides(options)
     if options.data:
         config.data.update(train=tuple(options.data), test=())
-    override(config, _parse_overrides(options.overrides))
+        config.data.pool_splits &= "data.test" in overrides  # Pooling would leave nothing to test on.
+    override(config, overrides)
 
     from reid_jax import parallel
     from reid_jax.reports import tables
@@ -52,13 +53,3 @@ def train(options: argparse.Namespace) -> None:
     results = reid_jax.train(config, options.workdir, devices=options.devices)
     if parallel.is_leader():
         show(options, [dict(result) for result in results], tables.terminal(results))
-
-
-def _parse_overrides(arguments: list[str]) -> dict[str, str]:
-    overrides = {}
-    for argument in arguments:
-        key, equals, value = argument.removeprefix("--config.").partition("=")
-        if not (argument.startswith("--config.") and equals):
-            raise ReidError(f"Cannot read the argument {argument}. Settings are written --config.KEY=VALUE.")
-        overrides[key] = value
-    return overrides

@@ -14,6 +14,7 @@ CHOICES = {
     "model.backbone": BACKBONES,
     "model.pooling": POOLINGS,
     "model.neck": NECKS,
+    "model.ibn": ("none", "a", "b"),
     "optimizer.name": ("adam", "adamw", "sgd"),
     "schedule.decay": ("cosine", "steps"),
     "precision": PRECISIONS,
@@ -31,7 +32,7 @@ RANGES = {
     "optimizer.momentum": (0, 0.9999),
     "validation.held_out": (0, 0.9),
     "run.checkpoint_every_epochs": (1, 10**6),
-    **dict.fromkeys(("loss.identity.smoothing", "schedule.warmup_start"), (0, 1)),
+    **dict.fromkeys(("loss.identity.smoothing", "schedule.warmup_start", "model.mixstyle"), (0, 1)),
     **{f"augment.{name}": (0, 1) for name in ("flip", "erase", "brightness", "contrast", "saturation")},
 }
 
@@ -46,7 +47,11 @@ def check(config: ConfigDict) -> None:
             raise ReidError(f"{key} is {value}, but it must be {bounds}.")
 
     per_identity, schedule = config.sampler.images_per_identity, config.schedule
+    options = BACKBONES[config.model.backbone].options
     conflicts = {
+        f"{config.model.backbone} has no model.ibn.": config.model.ibn != "none" and "ibn" not in options,
+        f"{config.model.backbone} has no model.mixstyle.": config.model.mixstyle and "mixstyle" not in options,
+        "optimizer.average_from_epoch is beyond the last epoch.": config.optimizer.average_from_epoch > config.epochs,
         "This recipe names no data. Give it some with --data.": not config.data.train,
         "Every loss has a weight of 0.": not any(loss.weight for loss in config.loss.values()),
         "The triplet loss needs two identities in a batch and two images of each. Set sampler.images_per_identity "

@@ -11,12 +11,15 @@ def default_config() -> ConfigDict:
             "batch_size": 64,  # Over all devices.
             "data": {
                 "train": (),  # Builders' names, image folders or CSV manifests.
-                "test": (),  # Empty: the test splits of the training datasets.
+                "test": (),  # Empty: the test splits of the training datasets. ("none",): no testing.
+                "pool_splits": False,  # Train on all splits of the training datasets, test identities included.
+                "multi_camera_only": False,  # Leave out identities that only one camera saw, if there are cameras.
                 "height": 256,
                 "width": 128,
             },
             "sampler": {
                 "images_per_identity": 4,  # K of a P×K batch. 0 shuffles images without regard to identity.
+                "balance_sources": False,  # Each training dataset fills an equal share of every batch.
             },
             "augment": {
                 "flip": 0.5,  # Probability.
@@ -31,7 +34,9 @@ def default_config() -> ConfigDict:
                 "backbone": "resnet50",
                 # "default" (the backbone's published weights), "none", a hub name, a file or a model folder.
                 "weights": "default",
-                "last_stride": 1,  # ResNets only.
+                "last_stride": 1,  # This and the next two are for ResNets.
+                "ibn": "none",  # Instance normalisation as in IBN-Net: "a" or "b".
+                "mixstyle": 0.0,  # Probability, for a batch, of mixing styles after the first two stages.
                 "pooling": "default",  # "average", "gem", or "default": a ViT's token, else the average.
                 "neck": "bnneck",  # Or "none".
             },
@@ -47,6 +52,7 @@ def default_config() -> ConfigDict:
                 "momentum": 0.9,  # Adam's β1.
                 "rate_scale": {"backbone": 1.0, "head": 1.0},  # The head is pooling, neck and classifier.
                 "freeze_backbone_epochs": 0,
+                "average_from_epoch": 0,  # From 1: the model is the mean of all steps from this epoch on.
             },
             "schedule": {
                 "warmup_epochs": 0,

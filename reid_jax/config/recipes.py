@@ -17,27 +17,33 @@ _PACKAGE = Path(__file__).parents[1]
 RECIPE_FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-def bundled_recipes() -> dict[str, Path]:
-    return {path.stem.replace("_", "-"): path for path in sorted(RECIPE_FOLDER.rglob("*.py"))}
+def bundled(kind: str) -> dict[str, Path]:
+    """The files of each "recipe" or "study", by name. Studies are in folders called `studies`."""
+    paths = [path for path in RECIPE_FOLDER.rglob("*.py") if (path.parent.name == "studies") == (kind == "study")]
+    return dict(sorted((path.stem.replace("_", "-"), path) for path in paths))
+
+
+def run_file(kind: str, name: str | Path, function: str) -> Any:
+    """What `function` returns in a bundled or `.py` file; None if the file has no such function."""
+    path = Path(name) if str(name).endswith(".py") else bundled(kind).get(str(name).replace("_", "-"))
+    if path is None:
+        raise unknown(kind, str(name), bundled(kind))
+    if not path.is_file():
+        raise ReidError(f"The {kind} file {path} does not exist.")
+    try:
+        return runpy.run_path(str(path)).get(function, lambda: None)()
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise ReidError(f"{path}{f', line {lines[-1]}' if lines else ''}: {error}") from error
 
 
 def recipe(name: str | Path | None = None) -> ConfigDict:
     """The locked config of a bundled recipe or a `.py` file; without a name, the defaults."""
     if name is None:
         return default_config()
-    path = Path(name) if str(name).endswith(".py") else bundled_recipes().get(str(name).replace("_", "-"))
-    if path is None:
-        raise unknown("recipe", str(name), bundled_recipes())
-    if not path.is_file():
-        raise ReidError(f"The recipe file {path} does not exist.")
-    try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        config = get_config() if get_config else None
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        raise ReidError(f"{path}{f', line {lines[-1]}' if lines else ''}: {error}") from error
+    config = run_file("recipe", name, "get_config")
     if not isinstance(config, ConfigDict | Mapping):
-        raise ReidError(f"{path} must define get_config(), which returns a config.")
+        raise ReidError(f"{name} must define get_config(), which returns a config.")
     return completed(config)
 
 

@@ -53,13 +53,21 @@ class TrainedOn:
 
     def _origins_like(self, test_set: TestSet) -> list[str]:
         """Where names mean what they do in `test_set`: its origin, and any that shares a labelled image with it."""
-        origins = {test_set.origin}
-        for records in filter(None, (test_set.query, test_set.gallery, test_set.training_split)):
+        origins = {test_set.dataset.origin}
+        for records in filter(None, (test_set.query, test_set.gallery, test_set.dataset.splits.get("train"))):
             _, ours, theirs = np.intersect1d(self.digest, records.digest, return_indices=True)
             origins.update(np.unique(self.origin[ours[self.identity[ours] == records.identity[theirs]]]).tolist())
         return list(origins)
 
+    def among(self, origins: Sequence[str]) -> list[str]:
+        return [origin for origin in origins if origin in self.origin]
+
     def refuse_leak(self, test_set: TestSet) -> None:
+        if overlapping := self.among(test_set.dataset.shares_people_with):
+            raise ReidError(
+                f"{test_set.name} has people in common with {overlapping[0]}, which the model trains on. "
+                "Test on other data."
+            )
         if leaked := self.leaked_identities(test_set):
             raise ReidError(
                 f"{test_set.name} would test on {len(leaked):,} identities that the model trains on: "

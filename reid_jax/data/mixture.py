@@ -1,6 +1,7 @@
 """Several sources as one training set, with their identities kept apart."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,27 +15,42 @@ from reid_jax.errors import ReidError
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """The `rows` of a dataset's training split that a run learns from."""
+    """The `rows` that a run learns from, among the `candidates` of a dataset. The cache holds all the candidates."""
 
     dataset: Dataset
+    candidates: Records
     rows: Int[np.ndarray, "N"]
 
-    @property
+    @functools.cached_property
     def records(self) -> Records:
-        return self.dataset.splits["train"][self.rows]
+        return self.candidates[self.rows]
+
+    @property
+    def cache_label(self) -> str:
+        # A relative path means different files in different folders, and a builder's origin lacks its config.
+        name = self.dataset.origin if self.dataset.origin.startswith("/") else self.dataset.name
+        return name if self.candidates is self.dataset.splits.get("train") else f"{name}, all splits"
 
 
-def training_source(dataset: Dataset, held_out_fraction: float) -> tuple[Source, TestSet | None]:
-    """What to train on, and the training identities that were held out to validate on, if any."""
-    if "train" not in dataset.splits:
-        raise ReidError(f"{dataset.name} has no training images, only the splits {', '.join(dataset.splits)}.")
-    records = dataset.splits["train"]
-    held_out = is_held_out(records.identity, held_out_fraction, "validation") & ~records.is_distractor
-    source = Source(dataset, np.flatnonzero(~held_out & ~records.is_distractor))
+def training_source(
+    dataset: Dataset, held_out_fraction: float = 0.0, pool_splits: bool = False, multi_camera_only: bool = False
+) -> tuple[Source, TestSet | None]:
+    """What to train on, and the identities that were held out of it to validate on, if any."""
+    if not pool_splits and "train" not in dataset.splits:
+        raise ReidError(
+            f"{dataset.name} has no training images, only the splits {', '.join(dataset.splits)}. To train on "
+            "those and test on other data, set data.pool_splits."
+        )
+    records = Records.joined(list(dataset.splits.values())) if pool_splits else dataset.splits["train"]
+    usable = ~records.is_distractor & (records.seen_by_several_cameras() if multi_camera_only else True)
+    held_out = usable & is_held_out(records.identity, held_out_fraction, "validation")
+    source = Source(dataset, records, np.flatnonzero(usable & ~held_out))
+    if not len(source.rows):
+        raise ReidError(f"data.multi_camera_only or validation.held_out leaves nothing of {dataset.name} to train on.")
     if not held_out.any():
         return source, None
     validation = records[held_out]
-    return source, TestSet(dataset.name, dataset.origin, dataset.protocol, validation, validation, "held-out")
+    return source, TestSet(dataset, "held-out", dataset.protocol.over(None), validation, validation)
 
 
 class Mixture:
@@ -49,6 +65,7 @@ class Mixture:
             labels.append(self.class_count + classes)
             self.class_count += len(identities)
         self.labels: Int[np.ndarray, "N"] = np.concatenate(labels).astype(np.int32)
+        self.source_numbers: Int[np.ndarray, "N"] = np.repeat(np.arange(len(sources)), list(map(len, labels)))
 
 
 class MixtureImages:
@@ -56,18 +73,12 @@ class MixtureImages:
 
     def __init__(self, mixture: Mixture, resize: Resize) -> None:
         self._shape = resize.shape
-        datasets = [source.dataset for source in mixture.sources]
-        self._caches = [cache.decoded_images(d.splits["train"], resize, _cache_label(d)) for d in datasets]
+        self._caches = [cache.decoded_images(s.candidates, resize, s.cache_label) for s in mixture.sources]
         self._rows = np.concatenate([source.rows for source in mixture.sources])
-        self._sources = np.repeat(np.arange(len(datasets)), [len(source.rows) for source in mixture.sources])
+        self._sources = mixture.source_numbers
 
     def read(self, indices: Int[np.ndarray, "B"]) -> UInt8[np.ndarray, "B H W 3"]:
         batch = np.empty((len(indices), *self._shape), np.uint8)
         for image, source, row in zip(batch, self._sources[indices], self._rows[indices].tolist(), strict=True):
             self._caches[source].read_into(image, row)
         return batch
-
-
-def _cache_label(dataset: Dataset) -> str:
-    # A relative path means different files in different folders, and a builder's origin lacks its config.
-    return dataset.origin if dataset.origin.startswith("/") else dataset.name

@@ -1,6 +1,6 @@
 """Reading a TFDS builder's data as a dataset."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import tensorflow_datasets as tfds
 
 from reid_jax.data.records import OPTIONAL_LABELS, SPLITS, Dataset, Records
 from reid_jax.errors import ReidError, unknown
+from reid_jax.evaluation.protocols import Trials
 from tfds_builders import BUILDERS, ReidBuilder, schema
 
 
@@ -26,23 +27,30 @@ def find_builder(name: str) -> ReidBuilder:
 
 
 def describe_builders() -> list[dict[str, Any]]:
-    return [
-        {
-            "name": name,
-            "prepared": builder().is_prepared(),
-            "protocol": builder.PROTOCOL.name,
-            "configs": list(builder.builder_configs),
-            "terms": builder.TERMS,
-        }
-        for name, builder in BUILDERS.items()
-    ]
+    rows = []
+    for name, builder in ((name, kind()) for name, kind in BUILDERS.items()):
+        access = "generated" if not builder.release else "download" if builder.release.downloads else "your copy"
+        rows.append(
+            {
+                "name": name,
+                "prepared": builder.is_prepared(),
+                "access": access,
+                "protocol": builder.PROTOCOL.name,
+                "trials": builder.PROTOCOL.trials.count if builder.PROTOCOL.trials else 0,
+                "configs": list(builder.builder_configs),
+                "homepage": builder.HOMEPAGE,
+                "citation": builder.CITATION,
+                "terms": builder.TERMS,
+            }
+        )
+    return rows
 
 
-def prepare(name: str, source: Path | None = None) -> ReidBuilder:
+def prepare(name: str, sources: Sequence[Path] = ()) -> ReidBuilder:
     builder = find_builder(name)
-    if source and not builder.RELEASE:
+    if sources and not builder.release:
         raise ReidError(f"{name} is generated, and takes no source.")
-    builder.download_and_prepare(source=source)
+    builder.download_and_prepare(source=sources)
     return builder
 
 
@@ -62,8 +70,20 @@ def read_prepared(name: str) -> Dataset:
         )
         splits[split] = records[index["role"] != "junk"]
         junk_counts[split] = len(records) - len(splits[split])
-    label = f"{name} (sample)" if builder.provenance()["sample"] else name
-    return Dataset(label, builder.name, builder.PROTOCOL, splits, junk_counts, builder.MAY_SHOW_PICTURES)
+    provenance, protocol = builder.provenance(), builder.PROTOCOL
+    if official := provenance.get("test_identities"):
+        protocol = protocol.over(Trials(len(official), fixed_identities=official))
+    remarks = [remark for remark in (provenance.get("variant"), provenance["sample"] and "sample") if remark]
+    return Dataset(
+        f"{name} ({', '.join(remarks)})" if remarks else name,
+        builder.name,
+        protocol,
+        splits,
+        junk_counts,
+        builder.MAY_SHOW_PICTURES,
+        builder.SHARES_PEOPLE_WITH,
+        builder.SHARES_SCENE_WITH,
+    )
 
 
 def _as_text(numbers: np.ndarray) -> np.ndarray:

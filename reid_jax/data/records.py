@@ -1,7 +1,7 @@
 """Datasets in memory: labels as columns, and images read on demand."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from reid_jax.data.prefetch import prefetched
 from reid_jax.errors import ReidError, unknown
 from reid_jax.evaluation.protocols import Protocol
 
-SPLITS = ("train", "query", "gallery", "val_query", "val_gallery")
+SPLITS = ("train", "train_extra", "query", "gallery", "val_query", "val_gallery")
 TEST_SPLITS = {"test": ("query", "gallery"), "val": ("val_query", "val_gallery")}
 OPTIONAL_LABELS = ("camera", "tracklet", "clothes")
 
@@ -48,6 +48,35 @@ class Records:
         columns = {name: column[rows] for name, column in vars(self).items() if name != "read_rows"}
         return dataclasses.replace(self, **columns)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """All the images of several splits, each once."""
+        starts = np.cumsum([0, *map(len, parts)])
+
+        def read_rows(rows: list[int]) -> list[bytes]:
+            owners = starts.searchsorted(rows, "right") - 1
+            content: dict[int, bytes] = {}
+            for owner in np.unique(owners):
+                own, part = np.array(rows)[owners == owner], parts[owner]
+                content.update(zip(own.tolist(), part.read_rows(part.row[own - starts[owner]].tolist()), strict=True))
+            return [content[row] for row in rows]
+
+        names = [field.name for field in dataclasses.fields(cls) if field.name not in ("read_rows", "row")]
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        whole = cls(read_rows, np.arange(starts[-1]), **columns)
+        # Some datasets copy their queries into the gallery's folder.
+        file_names = [name.rpartition("/")[2] for name in whole.name.tolist()]
+        marks = np.rec.fromarrays([whole.digest, whole.identity, np.array(file_names)])
+        return whole[np.sort(np.unique(marks, return_index=True)[1])]
+
+    def seen_by_several_cameras(self) -> Bool[np.ndarray, "N"]:
+        """Whether each image's identity is. Records without cameras are exempt."""
+        if (self.camera == "").all():
+            return np.full(len(self), True)
+        identities, cameras = (np.unique_inverse(column).inverse_indices for column in (self.identity, self.camera))
+        sightings = np.unique(np.column_stack([identities, cameras])[self.camera != ""], axis=0)
+        return np.bincount(sightings[:, 0], minlength=identities.max() + 1)[identities] > 1
+
     def identities(self) -> Strings:
         return np.unique(self.identity[~self.is_distractor])
 
@@ -77,30 +106,6 @@ class Records:
 
 
 @dataclasses.dataclass(frozen=True)
-class TestSet:
-    """Queries and their gallery. They are one object where each image queries all the others."""
-
-    __test__ = False  # Not one for pytest.
-
-    name: str
-    origin: str
-    protocol: Protocol
-    query: Records
-    gallery: Records
-    split: str
-    junk_count: int = 0
-    may_show_pictures: bool = False
-    training_split: Records | None = None  # Of the same dataset. It identifies one that has moved.
-
-    @property
-    def image_count(self) -> int:
-        return len(np.union1d(self.query.name, self.gallery.name))
-
-    def fingerprint(self) -> str:
-        return files.fingerprint(self.query.fingerprint(), self.gallery.fingerprint())
-
-
-@dataclasses.dataclass(frozen=True)
 class Dataset:
     """One source of images.
 
@@ -109,6 +114,8 @@ class Dataset:
         origin: A builder's name or a file's full path. Within one origin, an identity's name means one thing.
         junk_counts: How many images each split ignores.
         may_show_pictures: False where its terms forbid passing its images on, as a report would.
+        shares_people_with: Origins that hold the same people under other names.
+        shares_scene_with: Origins that were recorded in the same place.
     """
 
     name: str
@@ -117,11 +124,13 @@ class Dataset:
     splits: Mapping[str, Records]
     junk_counts: Mapping[str, int]
     may_show_pictures: bool = True
+    shares_people_with: tuple[str, ...] = ()
+    shares_scene_with: tuple[str, ...] = ()
 
     def has_test_set(self, split: str = "test") -> bool:
         return all(part in self.splits for part in TEST_SPLITS[split])
 
-    def test_set(self, split: str = "test") -> TestSet:
+    def test_set(self, split: str = "test") -> "TestSet":
         if split not in TEST_SPLITS:
             raise unknown("split", split, TEST_SPLITS)
         query, gallery = TEST_SPLITS[split]
@@ -130,21 +139,34 @@ class Dataset:
                 f"{self.name} has no {split} split: that needs the splits {query} and {gallery}, or {split}, "
                 f"and it has only {', '.join(self.splits)}."
             )
-        junk_count = sum(self.junk_counts.get(part, 0) for part in (query, gallery))
         queries = self.splits[query]
         if queries.is_distractor.any():
             queries = queries[~queries.is_distractor]
-        return TestSet(
-            self.name,
-            self.origin,
-            self.protocol,
-            queries,
-            self.splits[gallery],
-            split,
-            junk_count,
-            self.may_show_pictures,
-            self.splits.get("train"),
-        )
+        junk_count = sum(self.junk_counts.get(part, 0) for part in (query, gallery))
+        return TestSet(self, split, self.protocol, queries, self.splits[gallery], junk_count)
+
+
+@dataclasses.dataclass(frozen=True)
+class TestSet:
+    """Queries and their gallery. They are one object where each image queries all the others."""
+
+    dataset: Dataset
+    split: str
+    protocol: Protocol
+    query: Records
+    gallery: Records
+    junk_count: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.dataset.name
+
+    @property
+    def image_count(self) -> int:
+        return len(np.union1d(self.query.name, self.gallery.name))
+
+    def fingerprint(self) -> str:
+        return files.fingerprint(self.query.fingerprint(), self.gallery.fingerprint())
 
 
 def is_held_out(identity: Strings, fraction: float, purpose: str) -> Bool[np.ndarray, "N"]:

@@ -1,9 +1,11 @@
 """Which images make up each batch. A batch depends on the seed and the step alone, so resuming needs no state."""
 
 import abc
+import math
 from collections.abc import Iterator
 
 import numpy as np
+from einops import rearrange
 from jaxtyping import Int
 
 from reid_jax.errors import ReidError
@@ -16,17 +18,20 @@ class Sampler(abc.ABC):
     def one_pass(self, rng: np.random.Generator) -> Int[np.ndarray, "steps B"]:
         """Batches that go through the data about once."""
 
+    def exactly(self, steps: int, rng: np.random.Generator) -> Int[np.ndarray, "steps B"]:
+        passes = [self.one_pass(rng)]
+        while sum(map(len, passes)) < steps:
+            passes.append(self.one_pass(rng))
+        return np.concatenate(passes)[:steps]
+
     def batches(self, seed: int, start: int, stop: int) -> Iterator[Int[np.ndarray, "B"]]:
         """The batches of steps `start` to `stop` - 1."""
         step = start
         while step < stop:
             epoch, offset = divmod(step, self.steps_per_epoch)
-            rng = np.random.default_rng([seed, epoch])
-            batches = self.one_pass(rng)
             # Passes differ in length by a few steps; epochs must not, or schedules would depend on the seed.
-            while len(batches) < self.steps_per_epoch:
-                batches = np.concatenate([batches, self.one_pass(rng)])
-            remaining = batches[offset : self.steps_per_epoch][: stop - step]
+            batches = self.exactly(self.steps_per_epoch, np.random.default_rng([seed, epoch]))
+            remaining = batches[offset:][: stop - step]
             yield from remaining
             step += len(remaining)
 
@@ -86,3 +91,37 @@ class IdentitySampler(Sampler):
             return rng.choice(members, (1, self._per_identity))
         whole = len(members) - len(members) % self._per_identity
         return rng.permutation(members)[:whole].reshape(-1, self._per_identity)
+
+
+def sampler_for(labels: Int[np.ndarray, "N"], batch_size: int, images_per_identity: int) -> Sampler:
+    if images_per_identity:
+        return IdentitySampler(labels, batch_size, images_per_identity)
+    return PlainSampler(len(labels), batch_size)
+
+
+class BalancedSampler(Sampler):
+    """Every source fills an equal share of each batch, so small ones repeat. Any remainder goes to random sources."""
+
+    def __init__(
+        self, labels: Int[np.ndarray, "N"], sources: Int[np.ndarray, "N"], batch_size: int, images_per_identity: int
+    ) -> None:
+        self.steps_per_epoch = sampler_for(labels, batch_size, images_per_identity).steps_per_epoch
+        self._rows = [np.flatnonzero(sources == source) for source in np.unique(sources)]
+        self._group = max(images_per_identity, 1)
+        self._batch_size = batch_size
+        share = math.ceil(batch_size / self._group / len(self._rows)) * self._group
+        try:
+            self._samplers = [sampler_for(labels[rows], share, images_per_identity) for rows in self._rows]
+        except ReidError as error:
+            raise ReidError(
+                f"With sampler.balance_sources, each source must fill {share} images of a batch, and one has too "
+                "few images or identities. Lower batch_size, or leave that source out."
+            ) from error
+
+    def one_pass(self, rng: np.random.Generator) -> Int[np.ndarray, "steps B"]:
+        steps = self.steps_per_epoch
+        shares = [rows[s.exactly(steps, rng)] for rows, s in zip(self._rows, self._samplers, strict=True)]
+        groups = rearrange(shares, "source step (turn k) -> step turn source k", k=self._group)
+        # The sources take turns, in a new order for each batch, until it is full.
+        order = rng.random((steps, 1, len(shares), 1)).argsort(axis=2)
+        return np.take_along_axis(groups, order, axis=2).reshape(steps, -1)[:, : self._batch_size]

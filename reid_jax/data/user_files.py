@@ -16,7 +16,7 @@ from reid_jax.errors import ReidError, some_of
 from reid_jax.evaluation.protocols import default_protocol
 
 # "test" and "val" are single sets, in which each image queries all the others.
-USER_SPLITS = (*SPLITS, *TEST_SPLITS)
+USER_SPLITS = (*(split for split in SPLITS if split != "train_extra"), *TEST_SPLITS)
 TEST_FRACTION = 0.25
 JUNK = "-1"
 # A file this new could change again without its time stamps moving.

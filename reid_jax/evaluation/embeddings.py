@@ -114,12 +114,14 @@ class Embeddings:
             find_protocol(_text(arrays["protocol"])) if "protocol" in arrays else default_protocol("camera" in ours)
         )
         if "trials" in arrays:
-            protocol = dataclasses.replace(protocol, trials=Trials(**json.loads(_text(arrays["trials"]))))
+            protocol = protocol.over(Trials(**json.loads(_text(arrays["trials"]))))
         labels = Labels(**ours), Labels(**theirs)
         stated = json.loads(_text(arrays.get("origin", "{}")))
         origin = {"fingerprint": _label_fingerprint(labels), "flip": None, "junk": 0}
         origin |= {
-            key: stated[key] for key in ("model", "step", "dataset", "split", "precision", *origin) if key in stated
+            key: stated[key]
+            for key in ("model", "step", "dataset", "split", "precision", "unfair", *origin)
+            if key in stated
         }
 
         keep = [

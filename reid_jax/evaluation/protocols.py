@@ -1,6 +1,8 @@
 """Protocols, as data: which gallery items a query ignores, and which trials are averaged."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
 
 from reid_jax.errors import ReidError, unknown
 
@@ -12,22 +14,31 @@ class Trials:
     """Scores averaged over random draws. Identities that are never queried stay in every gallery, whole.
 
     Attributes:
-        identities: How many of the queried identities each trial keeps. None keeps all.
+        identities: How many of the queried identities each trial keeps: a count, a share below 1, or None for all.
         single_shot: Each trial keeps one gallery image of each identity.
         both_directions: Each trial is also scored with queries and gallery exchanged.
+        single_query: Each trial keeps one query of each identity.
+        fixed_identities: Each trial's identities, where a dataset prescribes them.
     """
 
     count: int = 10
-    identities: int | None = None
+    identities: int | float | None = None
     single_shot: bool = False
     both_directions: bool = False
     seed: int = 0
+    single_query: bool = False
+    fixed_identities: Sequence[Sequence[str]] = dataclasses.field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        if not 1 <= self.count <= MAX_TRIALS or self.seed < 0 or (self.identities is not None and self.identities < 1):
+        if not 1 <= self.count <= MAX_TRIALS or self.seed < 0 or (self.identities is not None and self.identities <= 0):
             raise ReidError(f"Trials need a count from 1 to {MAX_TRIALS:,}, some identities and a seed from 0: {self}.")
-        if self.count > 1 and not (self.identities or self.single_shot):
+        if self.fixed_identities and len(self.fixed_identities) != self.count:
+            raise ReidError(f"There are {self.count} trials, but identities for {len(self.fixed_identities)}.")
+        if self.count > 1 and not (self.identities or self.single_shot or self.single_query or self.fixed_identities):
             raise ReidError("These trials would all be the same. Draw some identities, or make them single-shot.")
+
+    def summary(self) -> dict[str, Any]:
+        return vars(self) | {"fixed_identities": bool(self.fixed_identities)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +55,9 @@ class Protocol:
     ignore_same: tuple[str, ...] = ()
     ignore_different: tuple[str, ...] = ()
     trials: Trials | None = None
+
+    def over(self, trials: Trials | None) -> Self:
+        return dataclasses.replace(self, trials=trials)
 
 
 PROTOCOLS = {

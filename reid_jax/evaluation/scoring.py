@@ -61,7 +61,7 @@ class Scoring:
     def protocol_over(self, declared: Protocol) -> Protocol:
         protocol = find_protocol(self.protocol or declared)
         trials = self.trials or (protocol.trials if isinstance(self.protocol, Protocol) else declared.trials)
-        return dataclasses.replace(protocol, trials=trials)
+        return protocol.over(trials)
 
 
 def score(embeddings: str | Path | Mapping[str, Any] | None = None, /, **arguments: Any) -> Result:
@@ -107,7 +107,7 @@ def score_embeddings(embeddings: Embeddings, scoring: Scoring) -> Result:
         "interval": queries.interval(),
         "spread": queries.spread(),
         "protocol": protocol.name,
-        "trials": dataclasses.asdict(protocol.trials) if protocol.trials else None,
+        "trials": protocol.trials.summary() if protocol.trials else None,
         "distance": scoring.distance,
         "ap": scoring.ap,
         "rerank": dataclasses.asdict(scoring.reranking) if scoring.reranking else False,

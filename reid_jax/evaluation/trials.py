@@ -1,5 +1,6 @@
 """Drawing the random trials of a protocol."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -25,29 +26,43 @@ class Draw(NamedTuple):
 def draws(embeddings: Embeddings, trials: Trials) -> Iterator[Draw]:
     labels = embeddings.query_labels, embeddings.gallery_labels
     identities = joint_codes(labels[0].identity, labels[1].identity)
-    shared = np.intersect1d(*identities)
-    if trials.identities and trials.identities > len(shared):
-        raise ReidError(
-            f"Trials of {trials.identities:,} identities need more than the {len(shared):,} that can match."
-        )
     orders = _fixed_order(labels[0], embeddings.query), _fixed_order(labels[1], embeddings.gallery)
+    shared = np.intersect1d(*identities)
+    distractors = np.flatnonzero(~np.isin(identities[1], shared))
 
     for trial in range(trials.count):
         rng = np.random.default_rng([trials.seed, trial])
-        chosen = rng.choice(shared, trials.identities, replace=False) if trials.identities else shared
+        if trials.fixed_identities:
+            chosen = identities[0][np.isin(labels[0].identity, trials.fixed_identities[trial])]
+        elif trials.identities:
+            chosen = rng.choice(shared, _identity_count(trials.identities, len(shared)), replace=False)
+        else:
+            chosen = identities[0]
+
         for asking, answering in ((0, 1), (1, 0))[: 1 + trials.both_directions]:
-            asked = chosen if trials.identities or asking else identities[0]
-            queries = np.flatnonzero(np.isin(identities[asking], asked))
-            shuffled = rng.permutation(orders[answering])
-            gallery = shuffled[np.isin(identities[answering][shuffled], chosen)]
+            queries, gallery = (rng.permutation(orders[side]) for side in (asking, answering))
+            queries = queries[np.isin(identities[asking][queries], chosen)]
+            gallery = gallery[np.isin(identities[answering][gallery], np.intersect1d(chosen, shared))]
             if trials.single_shot:
-                gallery = gallery[np.unique(identities[answering][gallery], return_index=True)[1]]
+                gallery = _first_of_each(gallery, identities[answering])
                 keys, gallery_keys = labels[asking].key, labels[answering].key
                 if keys is not None and gallery_keys is not None:  # The one shot cannot also be a query.
                     queries = queries[~np.isin(*joint_codes(keys[queries], gallery_keys[gallery]))]
-            # Queries that can never match are not distractors of the other direction.
-            distractors = np.flatnonzero(~np.isin(identities[1], shared)) if answering else gallery[:0]
-            yield Draw(trial, bool(asking), queries, np.sort(np.concatenate([gallery, distractors])))
+            if trials.single_query:
+                queries = _first_of_each(queries, identities[asking])
+            yield Draw(
+                trial, bool(asking), np.sort(queries), np.union1d(gallery, distractors if answering else gallery)
+            )
+
+
+def _identity_count(asked: float, available: int) -> int:
+    if asked > available:
+        raise ReidError(f"Trials of {asked:,} identities need more than the {available:,} that can match.")
+    return math.ceil(asked * available if asked < 1 else asked)
+
+
+def _first_of_each(rows: Int[np.ndarray, "n"], identities: Int[np.ndarray, "N"]) -> Int[np.ndarray, "m"]:
+    return rows[np.unique(identities[rows], return_index=True)[1]]
 
 
 def _fixed_order(labels: Labels, vectors: np.ndarray) -> Int[np.ndarray, "N"]:

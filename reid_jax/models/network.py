@@ -41,6 +41,8 @@ class Architecture:
     pooling: str = "default"
     neck: str = "bnneck"
     class_count: int = 0
+    ibn: str = "none"
+    mixstyle: float = 0.0
 
     def build_backbone(self, compute: Compute) -> nn.Module:
         backbone = find_backbone(self.backbone)

@@ -27,6 +27,12 @@ CMC_DEPTH = 20
 THUMBNAIL_SIDE = 128
 
 
+def render(template: str, **values: Any) -> str:
+    loader = jinja2.PackageLoader("reid_jax.reports")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.get_template(template).render(**values)
+
+
 def html_report(results: Sequence[Result], illustrated: Sequence[TestSet]) -> str:
     """Strips have pictures only where their test set is among the `illustrated`."""
     rows, notes = tables.display_rows(results)
@@ -42,10 +48,9 @@ def html_report(results: Sequence[Result], illustrated: Sequence[TestSet]) -> st
         described = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
         return [item | {"picture": _thumbnail(test_set, item["key"]) if test_set else None} for item in described]
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("reid_jax.reports", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.get_template("report.html.jinja").render(
+    return render(
+        "report.html.jinja",
+        title="Re-identification results",
         rows=rows,
         notes=notes,
         training_plots=_training_plots(results),
@@ -58,7 +63,7 @@ def html_report(results: Sequence[Result], illustrated: Sequence[TestSet]) -> st
 def _cmc_plot(results: Sequence[Result]) -> str:
     ranks = np.arange(1, CMC_DEPTH + 1)
     curves = {tables.label(result): (ranks, result.queries.cmc(CMC_DEPTH)) for result in results if result.queries}
-    return _data_uri("image/svg+xml", line_plot(curves, "rank", "queries matched (%)"))
+    return data_uri("image/svg+xml", line_plot(curves, "rank", "queries matched (%)"))
 
 
 def _training_plots(results: Sequence[Result]) -> dict[str, str]:
@@ -70,7 +75,7 @@ def _training_plots(results: Sequence[Result]) -> dict[str, str]:
             name: np.array([(row["step"], row[metric]) for row in log if metric in row]) for name, log in logs.items()
         }
         if curves := {name: (rows[:, 0], rows[:, 1]) for name, rows in points.items() if len(rows)}:
-            plots[title] = _data_uri("image/svg+xml", line_plot(curves, "step", title))
+            plots[title] = data_uri("image/svg+xml", line_plot(curves, "step", title))
     return plots
 
 
@@ -79,8 +84,8 @@ def _thumbnail(test_set: TestSet, name: str) -> str:
     content = records.read_rows(records.row[records.name == name].tolist())[0]
     jpeg = io.BytesIO()
     thumbnail(content, name, THUMBNAIL_SIDE).save(jpeg, "JPEG", quality=80)
-    return _data_uri("image/jpeg", jpeg.getvalue())
+    return data_uri("image/jpeg", jpeg.getvalue())
 
 
-def _data_uri(media_type: str, content: bytes) -> str:
+def data_uri(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

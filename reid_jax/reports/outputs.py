@@ -35,7 +35,7 @@ def write_outputs(
         if path.suffix == ".html":
             from reid_jax.reports.html import html_report  # Matplotlib is slow to import.
 
-            illustrated = [s for s in test_sets if (s.may_show_pictures if pictures is None else pictures)]
+            illustrated = [s for s in test_sets if (s.dataset.may_show_pictures if pictures is None else pictures)]
             text = html_report(results, illustrated)
         else:
             text = TABLE_FORMATS[path.suffix](results)

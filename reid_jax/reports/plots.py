@@ -1,15 +1,19 @@
 """Plots, as SVG."""
 
+import contextlib
 import io
+import textwrap
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import matplotlib as mpl
 import numpy as np
+from jaxtyping import Float
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 Curves = Mapping[str, tuple[Sequence[float] | np.ndarray, Sequence[float] | np.ndarray]]
+Series = Mapping[str, Sequence[float | None]]
 STYLE: dict = {
     "text.parse_math": False,  # A "$" in a name is a dollar sign.
     "svg.fonttype": "none",  # The browser's fonts cover more scripts than Matplotlib's.
@@ -17,6 +21,7 @@ STYLE: dict = {
     "axes.spines.right": False,
     "axes.grid": True,
     "grid.alpha": 0.25,
+    "legend.frameon": False,
     "font.size": 9,
 }
 MAX_POINTS = 300
@@ -24,9 +29,7 @@ MAX_POINTS = 300
 
 def line_plot(curves: Curves, x_label: str, y_label: str) -> bytes:
     """Long curves are averaged down to `MAX_POINTS`."""
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure(figsize=(4.6, 2.9))
+    with _figure(4.6, 2.9) as figure:
         axes = figure.subplots()
         lines = []
         for number, (x, y) in enumerate(curves.values()):
@@ -36,8 +39,62 @@ def line_plot(curves: Curves, x_label: str, y_label: str) -> bytes:
             lines += axes.plot(*points.T, style, marker="o" if len(points) < 20 else None, markersize=3)
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
-        names = [name if len(name) <= 50 else "…" + name[-49:] for name in curves]
-        axes.legend(lines, names, loc="upper left", bbox_to_anchor=(0, -0.18), frameon=False)
-        svg = io.BytesIO()
-        figure.savefig(svg, format="svg", bbox_inches="tight", metadata=dict.fromkeys(("Date", "Creator")))
+        axes.legend(lines, map(_shortened, curves), loc="upper left", bbox_to_anchor=(0, -0.18))
+        return _svg(figure)
+
+
+def progress_plot(stages: Sequence[str], panels: Mapping[str, tuple[Series, Series]]) -> bytes:
+    """Each panel has measured series, drawn solid, and published ones of the same names, drawn dashed."""
+    with _figure(4.8 * len(panels), 3.2) as figure:
+        for axes, (title, (measured, published)) in zip(
+            figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+        ):
+            lines = {}
+            for number, name in enumerate(measured):
+                [lines[name]] = axes.plot(np.array(measured[name], float), "o-", color=f"C{number}", markersize=4)
+                axes.plot(np.array(published[name], float), "x--", color=f"C{number}", alpha=0.5, markersize=4)
+            if any(value is not None for series in published.values() for value in series):
+                [lines["published"]] = axes.plot([], "x--", color="grey")
+            axes.set_xticks(
+                range(len(stages)), [textwrap.fill(stage, 18, break_on_hyphens=False) for stage in stages], fontsize=7
+            )
+            axes.set_ylabel(title)
+        axes.legend(lines.values(), map(_shortened, lines), loc="upper left", bbox_to_anchor=(1, 1))
+        return _svg(figure)
+
+
+def scatter_plot(groups: Mapping[str, Float[np.ndarray, "N 2"]]) -> bytes:
+    with _figure(6, 5) as figure:
+        axes = figure.subplots()
+        marks = [
+            axes.scatter(
+                points[:, 0],
+                points[:, 1],
+                s=9,
+                marker="o^s"[number // 10 % 3],
+                color=f"C{number}",
+                alpha=0.7,
+                linewidths=0,
+            )
+            for number, points in enumerate(groups.values())
+        ]
+        axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
+        axes.legend(marks, map(_shortened, groups), loc="upper left", bbox_to_anchor=(1, 1), markerscale=2.5)
+        return _svg(figure)
+
+
+@contextlib.contextmanager
+def _figure(width: float, height: float) -> Iterator[Figure]:
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        yield Figure(figsize=(width, height))
+
+
+def _svg(figure: Figure) -> bytes:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", bbox_inches="tight", metadata=dict.fromkeys(("Date", "Creator")))
     return svg.getvalue()
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 50 else "…" + name[-49:]

@@ -24,7 +24,7 @@ def plain_table(rows: Sequence[Row], style: str = "simple") -> str:
     headings = list(dict.fromkeys(key for row in rows for key in row))
     cells = [[f"{v:,}" if type(v := row.get(key, "")) is int else str(v) for key in headings] for row in rows]
     alignment = [
-        "right" if all(re.match(r"$|[-+]?\d", cell) for cell in column) else "left"
+        "right" if all(re.match(r"$|…|none$|[-+]?\d", cell) for cell in column) else "left"
         for column in zip(*cells, strict=True)
     ]
     return tabulate(cells, headings, style, disable_numparse=True, colalign=alignment)
@@ -32,7 +32,7 @@ def plain_table(rows: Sequence[Row], style: str = "simple") -> str:
 
 def display_rows(results: Sequence[Row]) -> tuple[list[dict[str, Any]], list[str]]:
     """A row of text for each result, and notes: each distinct way of scoring, then each failure."""
-    methods = list(dict.fromkeys(_method(result) for result in results if "error" not in result))
+    methods = list(dict.fromkeys(method_note(result) for result in results if "error" not in result))
     rows, failures = [], []
     for result in results:
         row = {key: result[key] for key in (_NAMES if "model" in result else ["file"]) if result.get(key) is not None}
@@ -48,7 +48,7 @@ def display_rows(results: Sequence[Row]) -> tuple[list[dict[str, Any]], list[str
         if difference := result.get("difference"):
             row["mAP less baseline"] = f"{difference['map']:+.1f} ({_interval(difference['interval'], '+.1f')})"
         row |= {"queries": round(result["queries_scored"], 1), "no match": round(result["queries_without_match"], 1)}
-        rows.append(row | ({"note": methods.index(_method(result)) + 1} if len(methods) > 1 else {}))
+        rows.append(row | ({"note": methods.index(method_note(result)) + 1} if len(methods) > 1 else {}))
     headings = list(dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row))
     notes = [f"({number}) {method}" for number, method in enumerate(methods, 1)] if len(methods) > 1 else methods
     return [{key: row.get(key, "") for key in headings} for row in rows], notes + failures
@@ -65,13 +65,20 @@ def terminal(results: Sequence[Row]) -> str:
     return "\n".join([plain_table(rows), "", *notes])
 
 
-def markdown(results: Sequence[Row]) -> str:
-    def escaped(text: Any) -> Any:
-        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split())) if isinstance(text, str) else text
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
 
+
+def markdown_table(rows: Sequence[Row]) -> str:
+    escaped = [
+        {markdown_text(k): markdown_text(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows
+    ]
+    return plain_table(escaped, "pipe")
+
+
+def markdown(results: Sequence[Row]) -> str:
     rows, notes = display_rows(results)
-    table = plain_table([{key: escaped(cell) for key, cell in row.items()} for row in rows], "pipe")
-    return "\n\n".join([table, *map(escaped, notes)]) + "\n"
+    return "\n\n".join([markdown_table(rows), *map(markdown_text, notes)]) + "\n"
 
 
 def latex(results: Sequence[Row]) -> str:
@@ -104,13 +111,20 @@ def _interval(intervals: Row | None, number_format: str) -> str:
     return " to ".join(format(bound, number_format) for bound in intervals["map"]) if intervals else ""
 
 
-def _method(result: Row) -> str:
+def _trials(trials: Row) -> str:
+    kinds = [name.replace("_", " ") for name in ("single_shot", "single_query", "both_directions") if trials[name]]
+    if trials["fixed_identities"]:
+        kinds.insert(0, "official")
+    elif size := trials["identities"]:
+        kinds.insert(0, f"{size:.0%} of the identities" if size < 1 else f"{size:,} identities")
+    return f"{trials['count']} trials ({', '.join([*kinds, 'seed ' + str(trials['seed'])])})"
+
+
+def method_note(result: Row) -> str:
     data = f"{result['dataset']}, {result['split']} split, " if "dataset" in result else ""
     parts = [f"{result['protocol']} protocol"]
-    if trials := result["trials"]:
-        drawn = f" of {trials['identities']:,} identities" if trials["identities"] else ""
-        kinds = [name.replace("_", " ") for name in ("single_shot", "both_directions") if trials[name]]
-        parts.append(f"{trials['count']} trials{drawn} ({', '.join([*kinds, 'seed ' + str(trials['seed'])])})")
+    if result["trials"]:
+        parts.append(_trials(result["trials"]))
     parts += [f"{result['distance']} distance", f"{result['ap']} AP"]
     parts.append({True: "flip averaging", False: "no flip", None: "flip not stated"}[result["flip"]])
     if result["query_expansion"]:
@@ -121,4 +135,6 @@ def _method(result: Row) -> str:
     )
     if result["junk"]:
         parts.append(f"{result['junk']:,} junk images ignored")
+    if result.get("unfair"):
+        parts.append("unfair as a cross-domain test: the model has trained on the same scene")
     return f"{data}fingerprint {result['fingerprint']}: {', '.join(parts)}"

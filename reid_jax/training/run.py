@@ -27,10 +27,10 @@ from reid_jax.reports.outputs import write_outputs
 from reid_jax.retrieval.model import Model, load
 from reid_jax.training import checkpoints
 from reid_jax.training.loop import Plan, run_loop
-from reid_jax.training.run_data import RunData, open_run_data
+from reid_jax.training.run_data import RunData
 from reid_jax.training.run_folder import RunFolder
 from reid_jax.training.starting_point import starting_point
-from reid_jax.training.task import ReidTask, build_architecture, build_sampler
+from reid_jax.training.task import ReidTask, build_architecture, build_sampler, data_of
 
 
 def train(
@@ -61,13 +61,12 @@ class _Run:
         self.config, self.folder, self.devices = config, folder, devices
         self.progress = checkpoints.read_progress(folder.checkpoints)
         if self.progress.step:
-            folder.refuse_changed_config(config, self.progress.step)
-        validation = config.validation
-        self.data = open_run_data(config.data.train, config.data.test, validation.every_epochs > 0, validation.held_out)
+            folder.refuse_changed_config(config)
+        self.data = data_of(config)
         self.sampler = build_sampler(config, self.data.mixture)
         self.architecture = build_architecture(config, self.data.mixture.class_count)
-        own_images = [(source.dataset.origin, source.records) for source in self.data.mixture.sources]
-        _check_scoring(self.data, TrainedOn().adding(own_images))
+        own_images = self.data.training_images()
+        check_scoring(self.data, TrainedOn().adding(own_images))
 
         self.given_variables: Tree = {}
         self.preprocessing: Preprocessing
@@ -76,7 +75,7 @@ class _Run:
             self.preprocessing, self.trained_on = folder.preprocessing(), folder.trained_on()
         else:
             start = starting_point(config.model.weights, self.architecture, config.data.height, config.data.width)
-            _check_scoring(self.data, start.trained_on)
+            check_scoring(self.data, start.trained_on)
             self.given_variables, self.preprocessing = start.variables, start.preprocessing
             self.trained_on = start.trained_on.adding(own_images)
         parallel.largest_across_processes(0)  # Nobody writes until everybody has read.
@@ -121,7 +120,7 @@ class _Run:
         results = [score_embeddings(embed_test_set(model, s), Scoring(diagnose=True)) for s in self.data.test]
         if results:
             # Run folders get passed around as models, so only drawn people are pictured in them.
-            drawn = [test_set for test_set in self.data.test if test_set.origin == "demo"]
+            drawn = [test_set for test_set in self.data.test if test_set.dataset.origin == "demo"]
             write_outputs([self.folder.path / "results.json", self.folder.path / "report.html"], results, drawn)
         return results
 
@@ -144,12 +143,15 @@ class _Run:
         return {metric: float(np.mean([row[metric] for row in scores])) for metric in METRICS}
 
 
-def _check_scoring(data: RunData, trained_on: TrainedOn) -> None:
+def check_scoring(data: RunData, trained_on: TrainedOn) -> None:
+    """Refuses leaks, and test sets in which no query can match."""
     for test_set in (*data.validation, *data.test):
         trained_on.refuse_leak(test_set)
         require_a_match(test_set, test_set.protocol)
     for validation in data.validation:
-        selected_on = TrainedOn().adding([(validation.origin, part) for part in (validation.query, validation.gallery)])
+        selected_on = TrainedOn().adding(
+            [(validation.dataset.origin, part) for part in (validation.query, validation.gallery)]
+        )
         for test_set in data.test:
             if leaked := selected_on.leaked_identities(test_set):
                 raise ReidError(

@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from reid_jax.console import log
 from reid_jax.data.datasets import open_dataset
 from reid_jax.data.mixture import Mixture, training_source
-from reid_jax.data.records import TestSet
+from reid_jax.data.records import Dataset, Records, TestSet
 from reid_jax.errors import ReidError
 
 
@@ -28,14 +28,28 @@ class RunData:
             "test": [part(s.name, s.image_count, s.fingerprint()) for s in self.test],
         }
 
+    def training_images(self) -> list[tuple[str, Records]]:
+        """Each source's origin and records."""
+        return [(source.dataset.origin, source.records) for source in self.mixture.sources]
+
     def labels(self) -> list[dict[str, Any]]:
         return [{"source": s.dataset.name, "identities": s.records.identities().tolist()} for s in self.mixture.sources]
 
 
-def open_run_data(train: Sequence[str], test: Sequence[str], validate: bool, held_out_fraction: float) -> RunData:
-    open_once = functools.cache(open_dataset)
+def open_run_data(
+    train: Sequence[str],
+    test: Sequence[str] = (),
+    *,
+    validate: bool = False,
+    held_out_fraction: float = 0.0,
+    pool_splits: bool = False,
+    multi_camera_only: bool = False,
+    opener: Callable[[str], Dataset] = open_dataset,
+) -> RunData:
+    open_once = functools.cache(opener)
     datasets = [open_once(name) for name in train]
-    sources, held_out = zip(*(training_source(dataset, held_out_fraction) for dataset in datasets), strict=True)
+    parts = [training_source(dataset, held_out_fraction, pool_splits, multi_camera_only) for dataset in datasets]
+    sources, held_out = zip(*parts, strict=True)
     seen: set[tuple[str, str]] = set()
     for source in sources:
         identities = {(source.dataset.origin, identity) for identity in source.records.identities().tolist()}
@@ -44,7 +58,7 @@ def open_run_data(train: Sequence[str], test: Sequence[str], validate: bool, hel
         seen |= identities
 
     validation = [test_set for test_set in held_out if test_set]
-    if validate and not held_out_fraction:
+    if validate and not (held_out_fraction or pool_splits):
         validation = [dataset.test_set("val") for dataset in datasets if dataset.has_test_set("val")]
     if validate and not validation:
         raise ReidError(
@@ -52,7 +66,9 @@ def open_run_data(train: Sequence[str], test: Sequence[str], validate: bool, hel
             "raise validation.held_out (say to 0.1) to set training identities aside."
         )
 
-    test_sets = [open_once(name).test_set() for name in test] or [d.test_set() for d in datasets if d.has_test_set()]
-    if not test_sets:
-        log.warning("there is no test split (query and gallery, or test), so the run will not be scored")
+    test_sets = [open_once(name).test_set() for name in test if name != "none"]
+    if not test:
+        test_sets = [dataset.test_set() for dataset in datasets if dataset.has_test_set() and not pool_splits]
+        if not test_sets:
+            log.warning("no test split is left and data.test names none, so the run will not be scored")
     return RunData(Mixture(sources), validation, test_sets)

@@ -12,6 +12,7 @@ from reid_jax import files
 from reid_jax.config.overrides import differences
 from reid_jax.config.recipes import completed
 from reid_jax.errors import ReidError, some_of
+from reid_jax.training.checkpoints import saved_steps
 from reid_jax.training.model_folder import FORMAT_VERSION, ModelFolder, read_versioned
 
 OWN_NAMES = (
@@ -25,6 +26,10 @@ OWN_NAMES = (
 )
 # Data is compared by content, so that it may move.
 FREE_TO_CHANGE = ("run.", "data.train", "data.test")
+
+
+class FolderInUseError(ReidError):
+    """Another process is training in the folder."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +47,9 @@ class RunFolder(ModelFolder):
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
         except filelock.Timeout as error:
-            raise ReidError(f"Another run is using {self.path}. Wait for it, or choose another --workdir.") from error
+            raise FolderInUseError(
+                f"Another run is using {self.path}. Wait for it, or choose another --workdir."
+            ) from error
         with lock:
             yield
 
@@ -53,17 +60,20 @@ class RunFolder(ModelFolder):
     def config(self) -> ConfigDict:
         return completed(files.read_json(self.path / "config.json"))
 
+    def is_finished(self) -> bool:
+        steps = saved_steps(self.checkpoints)
+        return bool(steps) and steps[-1] == self.config().epochs * self.record()["steps_per_epoch"]
+
     def write_record(self, **record: Any) -> None:
         files.write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, **record})
 
     def write_config(self, config: ConfigDict) -> None:
         files.write_json(self.path / "config.json", config.to_dict())
 
-    def refuse_changed_config(self, config: ConfigDict, step: int) -> None:
+    def refuse_changed_config(self, config: ConfigDict) -> None:
         stored = self.config()
         changed = {k: values for k, values in differences(stored, config).items() if not k.startswith(FREE_TO_CHANGE)}
-        is_finished = step == stored.epochs * self.record()["steps_per_epoch"]
-        if is_finished and config.epochs > stored.epochs:
+        if self.is_finished() and config.epochs > stored.epochs:
             del changed["epochs"]
         self._refuse("config", [f"{key}: was {old!r}, now {new!r}" for key, (old, new) in changed.items()])
 

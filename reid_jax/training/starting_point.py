@@ -41,6 +41,8 @@ def starting_point(weights: str, architecture: Architecture, height: int, width:
     variables: Tree = {collection: {} for collection in template}
     if (path := Path(weights).expanduser()).is_dir():
         folder = ModelFolder(path)
+        if folder.architecture().ibn not in ("none", architecture.ibn):
+            raise ReidError(f"{weights} has model.ibn '{folder.architecture().ibn}'. Set the same.")
         if (theirs := folder.architecture().backbone) != architecture.backbone:
             raise ReidError(f"{weights} is a {theirs}, not a {architecture.backbone}. Set model.backbone to that.")
         stored, source, trained_on = (
@@ -64,22 +66,30 @@ def starting_point(weights: str, architecture: Architecture, height: int, width:
                 f"interpolation in the config.json of {weights}:", preprocessing.interpolation, INTERPOLATIONS
             )
 
-    if resize_weights := getattr(architecture.build_backbone(Compute()), "resize_weights", None):
-        tensors = resize_weights(tensors, source_size, (height, width))
+    if adapt_weights := getattr(architecture.build_backbone(Compute()), "adapt_weights", None):
+        tensors = adapt_weights(tensors, source_size, (height, width))
     loaded = from_state_dict(tensors, part_of(template, "backbone"), f"{weights} as a {architecture.backbone}")
     for collection, values in loaded.items():
         variables[collection]["backbone"] = values
     return StartingPoint(variables, preprocessing, trained_on)
 
 
+def untrained_model(
+    weights: str, architecture: Architecture, height: int, width: int
+) -> tuple[Architecture, StartingPoint]:
+    """A backbone as it is, whose embedding is the pooled feature."""
+    if weights == "none":
+        raise ReidError("Without training, a model needs weights, and they are 'none'.")
+    architecture = dataclasses.replace(architecture, pooling="default", neck="none", class_count=0)
+    return architecture, starting_point(weights, architecture, height, width)
+
+
 def import_weights(weights: str, architecture: Architecture, height: int, width: int, destination: Path) -> None:
-    """Makes a model folder of a published backbone. Its embedding is the pooled feature."""
     if destination.exists() and any(destination.iterdir()):
         raise ReidError(f"{destination} is not empty. Choose a new folder.")
-    if weights == "none" or Path(weights).is_dir():
-        raise ReidError(f"{weights} is not a file of weights or a hub name.")
-    architecture = dataclasses.replace(architecture, neck="none", class_count=0)
-    start = starting_point(weights, architecture, height, width)
+    if not 8 <= min(height, width) <= max(height, width) <= 4096:
+        raise ReidError("The height and width must be from 8 to 4096.")
+    architecture, start = untrained_model(weights, architecture, height, width)
     destination.mkdir(parents=True, exist_ok=True)
     folder = ModelFolder(destination)
     checkpoints.write(folder.checkpoints, {"model": start.variables}, checkpoints.Progress())

@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import optax
 from jaxtyping import Array, Float, Int
 
 from reid_jax import losses, parallel
@@ -45,7 +46,10 @@ class Objective:
 
 @dataclasses.dataclass(frozen=True)
 class TrainStep:
-    """Maps a state, {model, optimizer, centres}, and this device's share of a batch to the next state."""
+    """Maps a state, {model, optimizer, centres}, and this device's share of a batch to the next state.
+
+    Under weight averaging, "model" is the average, and "unaveraged" is what the optimiser moves.
+    """
 
     network: Network
     augmentation: Augmentation
@@ -54,18 +58,22 @@ class TrainStep:
     frozen: bool = False
 
     def __call__(self, state: Tree, batch: Tree, settings: Tree) -> tuple[Tree, Metrics]:
-        keys = parallel.example_keys(settings["seed"], settings["step"], len(batch["labels"]))
-        pixels = jax.vmap(self.augmentation)(keys, batch["images"])
+        key = jax.random.fold_in(jax.random.key(settings["seed"]), settings["step"])
+        pixels = jax.vmap(self.augmentation)(parallel.example_keys(key, len(batch["labels"])), batch["images"])
+        rngs = {"batch": jax.random.fold_in(key, 2**31 - 1)}  # One for the whole batch, beyond any example's.
+        current = state.get("unaveraged", state["model"])
 
         def loss(params: Tree, centres: Array | None) -> tuple[Array, tuple[Metrics, Tree]]:
-            variables = state["model"] | {"params": params}
-            outputs, statistics = self.network.apply(variables, pixels, True, self.frozen, mutable=["batch_stats"])
+            variables = current | {"params": params}
+            outputs, statistics = self.network.apply(
+                variables, pixels, True, self.frozen, rngs=rngs, mutable=["batch_stats"]
+            )
             # Every device sees the whole batch, so mining does not depend on how it was split.
             outputs, labels = parallel.whole_batch((outputs, batch["labels"]))
             metrics = self.objective(outputs, labels, centres)
             return metrics["loss"], (metrics, statistics)
 
-        params, centres = state["model"]["params"], state["centres"]
+        params, centres = current["params"], state["centres"]
         gradients, (metrics, statistics) = jax.grad(loss, (0, 1), has_aux=True)(params, centres)
         gradients, centre_gradients = parallel.mean_over_devices(gradients)
 
@@ -73,5 +81,8 @@ class TrainStep:
         params, optimizer_state = self.optimizer.update(params, gradients, state["optimizer"], rate, self.frozen)
         if centres is not None:  # They follow the unweighted gradient, at a fixed rate.
             centres -= self.objective.centre_rate / self.objective.centre_weight * centre_gradients
-        model = state["model"] | statistics | {"params": params}
-        return {"model": model, "optimizer": optimizer_state, "centres": centres}, metrics | {"learning_rate": rate}
+        models = {"model": current | statistics | {"params": params}}
+        if "unaveraged" in state:
+            average = optax.incremental_update(models["model"], state["model"], settings["share_of_average"])
+            models = {"model": average, "unaveraged": models["model"]}
+        return models | {"optimizer": optimizer_state, "centres": centres}, metrics | {"learning_rate": rate}

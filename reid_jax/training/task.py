@@ -1,7 +1,7 @@
 """Re-identification as a task for the loop. This is where a config becomes components."""
 
 import dataclasses
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import jax
 import numpy as np
@@ -10,33 +10,43 @@ from ml_collections import ConfigDict
 from reid_jax import parallel
 from reid_jax.arrays import Tree
 from reid_jax.data.augment import Augmentation
+from reid_jax.data.datasets import open_dataset
 from reid_jax.data.mixture import Mixture, MixtureImages
 from reid_jax.data.prefetch import prefetched
-from reid_jax.data.samplers import IdentitySampler, PlainSampler, Sampler
+from reid_jax.data.records import Dataset
+from reid_jax.data.samplers import BalancedSampler, Sampler, sampler_for
 from reid_jax.models.backbones import IMAGENET_MEAN
 from reid_jax.models.layers import Compute
 from reid_jax.models.network import Architecture, Network, Preprocessing
 from reid_jax.runtime import compute_dtype
 from reid_jax.training.optimizers import Optimizer
+from reid_jax.training.run_data import RunData, open_run_data
 from reid_jax.training.schedule import Schedule
 from reid_jax.training.step import Metrics, Objective, TrainStep
 
 
+def data_of(config: ConfigDict, opener: Callable[[str], Dataset] = open_dataset) -> RunData:
+    return open_run_data(
+        config.data.train,
+        config.data.test,
+        validate=config.validation.every_epochs > 0,
+        held_out_fraction=config.validation.held_out,
+        pool_splits=config.data.pool_splits,
+        multi_camera_only=config.data.multi_camera_only,
+        opener=opener,
+    )
+
+
 def build_sampler(config: ConfigDict, mixture: Mixture) -> Sampler:
-    if config.sampler.images_per_identity:
-        return IdentitySampler(mixture.labels, config.batch_size, config.sampler.images_per_identity)
-    return PlainSampler(len(mixture.labels), config.batch_size)
+    per_identity = config.sampler.images_per_identity
+    if config.sampler.balance_sources:
+        return BalancedSampler(mixture.labels, mixture.source_numbers, config.batch_size, per_identity)
+    return sampler_for(mixture.labels, config.batch_size, per_identity)
 
 
 def build_architecture(config: ConfigDict, class_count: int) -> Architecture:
-    model = config.model
-    return Architecture(
-        model.backbone,
-        model.last_stride,
-        model.pooling,
-        model.neck,
-        class_count if config.loss.identity.weight else 0,
-    )
+    settings = {key: value for key, value in config.model.items() if key != "weights"}
+    return Architecture(**settings, class_count=class_count if config.loss.identity.weight else 0)
 
 
 def build_step(config: ConfigDict, architecture: Architecture, preprocessing: Preprocessing) -> TrainStep:
@@ -77,6 +87,7 @@ class ReidTask:
         self.batch_size: int = config.batch_size
         self.steps_per_epoch = sampler.steps_per_epoch
         self._seed, self._frozen_epochs = config.seed, config.optimizer.freeze_backbone_epochs
+        self._average_from_epoch = config.optimizer.average_from_epoch
         self._mixture, self._sampler, self._devices = mixture, sampler, devices
         self._images = MixtureImages(mixture, preprocessing.resize)
         self._schedule = Schedule(config.optimizer.learning_rate, config.epochs, **config.schedule)
@@ -95,7 +106,8 @@ class ReidTask:
             centres = jax.random.normal(
                 jax.random.key(self._seed), (self._mixture.class_count, network.embedding_width)
             )
-        return {"model": model, "optimizer": self._step.optimizer.init(model["params"]), "centres": centres}
+        state = {"model": model, "optimizer": self._step.optimizer.init(model["params"]), "centres": centres}
+        return state | ({"unaveraged": model} if self._average_from_epoch else {})
 
     def batches(self, start: int, stop: int) -> Generator[Tree, None, None]:
         def load(indices: np.ndarray) -> Tree:
@@ -111,4 +123,7 @@ class ReidTask:
             "step": np.int32(step),
             "learning_rate": np.float32(self._schedule(epoch)),
         }
+        if self._average_from_epoch:
+            steps_averaged = step - (self._average_from_epoch - 1) * self.steps_per_epoch + 1
+            settings["share_of_average"] = np.float32(1 / max(steps_averaged, 1))
         return self._mapped_steps[epoch < self._frozen_epochs](state, batch, settings)

@@ -36,7 +36,7 @@ class Backbone:
 
 
 def _resnet(weights: str | None, depths: tuple[int, ...], bottleneck: bool = False, width: int = 64) -> Backbone:
-    return Backbone(partial(ResNet, depths, bottleneck, width), weights, ("last_stride",), ("fc.",))
+    return Backbone(partial(ResNet, depths, bottleneck, width), weights, ("last_stride", "ibn", "mixstyle"), ("fc.",))
 
 
 def _deit(weights: str, width: int, distilled: bool = False) -> Backbone:

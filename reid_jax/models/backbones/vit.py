@@ -76,7 +76,7 @@ class VisionTransformer(nn.Module):
         return Features(x[:, len(tokens) :].reshape(patches.shape), x[:, : len(tokens)].mean(1))
 
     @nn.nowrap
-    def resize_weights(
+    def adapt_weights(
         self, tensors: dict[str, np.ndarray], source_size: tuple[int, int] | None, size: tuple[int, int]
     ) -> dict[str, np.ndarray]:
         """Resamples position embeddings, as timm does, from `source_size` (None: a square) to `size`."""

@@ -1,0 +1,111 @@
+"""A study's results as text, Markdown and HTML. Measured and published figures never share a line."""
+
+import collections
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from reid_jax import files
+from reid_jax.reports import plots, tables
+from reid_jax.reports.html import data_uri, render
+
+Entry = Mapping[str, Any]
+NOT_MEASURED = "…"
+
+
+def write_study(folder: Path, results: Entry, figures: Mapping[str, bytes]) -> None:
+    sections = [
+        section | {"lines": lines(section), "legend": legend(section), "image": figures.get(section.get("figure"))}
+        for section in results["sections"]
+    ]
+    page = render(
+        "study.html.jinja", title=results["title"], sections=sections, status=status(results), data_uri=data_uri
+    )
+    texts = {"report.html": page, "tables.md": as_text(results, markdown=True) + "\n"}
+    for name, content in {**figures, **{name: text.encode() for name, text in texts.items()}}.items():
+        with files.replacing(folder / name) as file:
+            file.write(content)
+    files.write_json(folder / "results.json", results)
+
+
+def as_text(results: Entry, markdown: bool = False) -> str:
+    escaped = tables.markdown_text if markdown else str
+    blocks = [f"# {escaped(results['title'])}"]
+    for section in results["sections"]:
+        blocks.append(f"## {escaped(section['title'])}")
+        if rows := lines(section):
+            blocks.append(tables.markdown_table(rows) if markdown else tables.plain_table(rows))
+        blocks += map(escaped, legend(section))
+        if figure := section.get("figure"):
+            blocks.append(f"![]({figure})" if markdown else f"Figure: {figure}")
+    return "\n\n".join([*blocks, "## Status", "\n".join(f"- {escaped(line)}" for line in status(results))])
+
+
+def lines(section: Entry) -> list[dict[str, str]]:
+    rows = []
+    for row in section.get("rows", []):
+        for kind in ("measured", "published")[: 1 + bool(row["published"])]:
+            if section["kind"] == "counts":
+                cells = {key: _count(row[kind], key) for key in ("identities", "images", "cameras")}
+            else:
+                cells = {heading: _scores(row[kind], target) for target, heading in section["targets"].items()}
+            labels = {"": row["name"] if kind == "measured" else ""}
+            rows.append(labels | ({"figures": kind} if any(r["published"] for r in section["rows"]) else {}) | cells)
+    return rows
+
+
+def legend(section: Entry) -> list[str]:
+    notes = [section["note"]] if section["note"] else []
+    if section["kind"] == "map" and not section["figure"]:
+        notes.append("Not drawn: it needs two datasets, its model and umap-learn.")
+    if section["kind"] == "scores":
+        cells = [cell for row in section["rows"] for cell in row["measured"].values()]
+        key = [f"Measured, on the {section['split']} split: rank-1 / step mAP / trapezoid mAP."]
+        key += ["Published: rank-1 / mAP."] * any(row["published"] for row in section["rows"])
+        key += ["± is the standard deviation over seeds."] * any(cell and cell["spread"] for cell in cells)
+        key += ["* is unfair: a source has the target's scene."] * any(cell and cell["unfair"] for cell in cells)
+        key += [f"{NOT_MEASURED} is not measured."] * (None in cells)
+        notes.insert(0, " ".join(key))
+    return notes
+
+
+def status(results: Entry) -> list[str]:
+    states = collections.Counter(run["state"] for run in results["runs"])
+    seeds = ", ".join(map(str, results["seeds"]))
+    notes = [f"{len(results['runs'])} runs (seeds: {seeds}): " + ", ".join(f"{n} {s}" for s, n in states.items()) + "."]
+    if results["overrides"]:
+        changes = ", ".join(f"{key}={value}" for key, value in results["overrides"].items())
+        notes.append(f"Every run departs from the study's recipe: {changes}.")
+    notes += [f"{run['name']}, seed {run['seed']}, failed: {run['error']}" for run in results["runs"] if "error" in run]
+    return notes + [f"Missing {name}. {cure}" for name, cure in results["missing"].items()]
+
+
+def progress_figure(section: Entry) -> bytes | None:
+    """Each target's scores from row to row, or None while none is measured."""
+
+    def curves(kind: str, figure: str) -> dict[str, list[float | None]]:
+        cells = {
+            name: [row[kind].get(target) for row in section["rows"]] for target, name in section["targets"].items()
+        }
+        return {name: [cell[figure] if cell else None for cell in column] for name, column in cells.items()}
+
+    if not any(cell for row in section["rows"] for cell in row["measured"].values()):
+        return None
+    panels = {
+        "rank-1 (%)": (curves("measured", "rank1"), curves("published", "rank1")),
+        "trapezoid mAP (%)": (curves("measured", "map_trapezoid"), curves("published", "map")),
+    }
+    return plots.progress_plot([row["name"] for row in section["rows"]], panels)
+
+
+def _count(counts: Entry | None, key: str) -> str:
+    return NOT_MEASURED if counts is None else f"{counts[key]:,}" if counts[key] else "none"
+
+
+def _scores(cells: Entry, target: str) -> str:
+    if not (cell := cells.get(target)):
+        return NOT_MEASURED if target in cells else ""
+    spread = cell.get("spread")
+    figures = [key for key in ("rank1", "map", "map_trapezoid") if key in cell]
+    parts = [f"{cell[key]:.1f}" + (f"±{spread[key]:.1f}" if spread else "") for key in figures]
+    return " / ".join(parts) + ("*" if cell.get("unfair") else "")

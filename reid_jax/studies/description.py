@@ -1,0 +1,122 @@
+"""What a study file is made of."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import field
+from typing import Any, Self
+
+from ml_collections import ConfigDict
+
+from reid_jax.evaluation.protocols import Trials
+
+AVERAGE = "average"
+Published = Mapping[str, tuple[float, float]]
+"""Rank-1 and mAP, by target or `AVERAGE`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One training run for each seed.
+
+    Attributes:
+        changes: To the study's recipe, by dotted key.
+        targets: Those of the table's targets that it is scored on. By default, all.
+        recipe: In place of the study's.
+    """
+
+    name: str
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    targets: Sequence[str] | None = None
+    published: Published = field(default_factory=dict)
+    recipe: str | ConfigDict | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Best:
+    """For each target, whichever fair one of `rows` has the highest mAP. Where they have no target in common, it
+    just gathers them into one line."""
+
+    name: str
+    rows: Sequence[Row]
+    published: Published = field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Scores of `rows` on the datasets `targets`.
+
+    Attributes:
+        split: "val" for a table that settings will be chosen from.
+        scoring: Attributes of `Scoring`, other than `ap`: both rules are always given.
+        average: Add the mean over the targets, for rows that have them all.
+        plot: Also draw each target's scores from row to row.
+    """
+
+    title: str
+    targets: Sequence[str]
+    rows: Sequence[Row | Best]
+    note: str = ""
+    split: str = "test"
+    scoring: Mapping[str, Any] = field(default_factory=dict)
+    average: bool = False
+    plot: bool = False
+
+    def cells(self) -> Iterator[tuple[Row, str]]:
+        """Every row that needs a run, with each of its targets."""
+        for entry in self.rows:
+            for row in entry.rows if isinstance(entry, Best) else [entry]:
+                yield from ((row, target) for target in self.targets if row.targets is None or target in row.targets)
+
+
+@dataclasses.dataclass(frozen=True)
+class Counts:
+    """What the study's recipe would train on in each dataset. `published` has identities, images and cameras."""
+
+    title: str
+    datasets: Sequence[str]
+    published: Mapping[str, tuple[int, int, int | None]] = field(default_factory=dict)
+    note: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class DomainMap:
+    """A UMAP of the datasets' embeddings under `row`'s model, or under the recipe's weights before any training."""
+
+    title: str
+    datasets: Sequence[str]
+    row: Row | None = None
+    images_each: int = 500
+    note: str = ""
+
+
+Section = Table | Counts | DomainMap
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """`trials` replaces the trials of the datasets that it names."""
+
+    title: str
+    recipe: str | ConfigDict
+    sections: Sequence[Section]
+    seeds: Sequence[int] = (0,)
+    trials: Mapping[str, Trials] = field(default_factory=dict)
+
+    def rehearsal(self, title: str, recipe: str | ConfigDict, stand_ins: Mapping[str, str]) -> Self:
+        """The same study on other datasets, without the published figures and notes that speak of the real ones."""
+        names = re.compile("|".join(rf"\b{re.escape(name)}\b" for name in stand_ins))
+
+        def replaced(value: Any) -> Any:
+            if isinstance(value, str):
+                return names.sub(lambda match: stand_ins[match[0]], value)
+            if isinstance(value, Mapping):
+                return {key: replaced(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return tuple(map(replaced, value))
+            if isinstance(value, Row | Best | Section):
+                kept = {key: item for key, item in vars(value).items() if key not in ("published", "note")}
+                return type(value)(**replaced(kept))
+            return value
+
+        return dataclasses.replace(self, title=title, recipe=recipe, sections=replaced(self.sections), trials={})

@@ -1,0 +1,46 @@
+"""Scoring a study's runs. Each score is kept in its run's folder, so a study never repeats one."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from reid_jax import files
+from reid_jax.benchmarking.embedding import embed_test_set
+from reid_jax.console import log
+from reid_jax.evaluation.metrics import AP_RULES
+from reid_jax.evaluation.scoring import score_embeddings
+from reid_jax.retrieval.model import load
+from reid_jax.studies.planning import Measurement, Plan, Run
+
+
+def stored_scores(plan: Plan, run: Run, measurement: Measurement) -> dict[str, Any] | None:
+    """The result under each AP rule."""
+    path = _path(plan, run, measurement)
+    return files.read_json(path) if path and path.exists() else None
+
+
+def pending(plan: Plan, run: Run) -> dict[Path, Measurement]:
+    return {path: m for m in run.measurements if (path := _path(plan, run, m)) and not path.exists()}
+
+
+def measure(plan: Plan, run: Run) -> None:
+    if not (run.folder and (wanted := pending(plan, run))):
+        return
+    model = load(run.folder, precision=run.config.precision)
+    for path, measurement in wanted.items():
+        if test_set := plan.test_set(measurement):
+            embeddings = embed_test_set(model, test_set)
+            results = {
+                ap: dict(score_embeddings(embeddings, dataclasses.replace(measurement.scoring, ap=ap)))
+                for ap in AP_RULES
+            }
+            log.info("on %s: rank-1 %.1f, mAP %.1f", test_set.name, results["step"]["rank1"], results["step"]["map"])
+            path.parent.mkdir(exist_ok=True)
+            files.write_json(path, results)
+
+
+def _path(plan: Plan, run: Run, measurement: Measurement) -> Path | None:
+    if not (run.folder and (test_set := plan.test_set(measurement))):
+        return None
+    method = dataclasses.asdict(dataclasses.replace(measurement.scoring, protocol=test_set.protocol))
+    return run.folder / "scores" / f"{files.fingerprint(test_set.fingerprint(), method)}.json"

@@ -1,0 +1,136 @@
+"""From a study's rows to the distinct runs that they need."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from reid_jax import files
+from reid_jax.config.checks import check
+from reid_jax.config.defaults import default_config
+from reid_jax.config.overrides import differences, override
+from reid_jax.config.recipes import completed, recipe
+from reid_jax.data.datasets import open_dataset, why_unavailable
+from reid_jax.data.leaks import TrainedOn
+from reid_jax.data.records import Dataset, TestSet
+from reid_jax.errors import ReidError
+from reid_jax.evaluation.scoring import Scoring
+from reid_jax.studies.description import DomainMap, Row, Study, Table
+from reid_jax.training.run import check_scoring
+from reid_jax.training.task import build_sampler, data_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    """One way of scoring a run."""
+
+    target: str
+    split: str
+    scoring: Scoring
+
+
+@dataclasses.dataclass
+class Run:
+    """`number` counts every distinct run of the study, whether or not its data is at hand."""
+
+    number: int
+    name: str
+    config: ConfigDict
+    measurements: list[Measurement] = dataclasses.field(default_factory=list)
+    is_mapped: bool = False
+    folder: Path | None = None  # None while it lacks data.
+
+
+class Plan:
+    """Finds and checks the runs. `overrides` apply to each, after its row's changes."""
+
+    def __init__(self, study: Study, workdir: Path, overrides: Mapping[str, Any]) -> None:
+        if not study.seeds or len(set(study.seeds)) < len(study.seeds) or "seed" in overrides:
+            raise ReidError("A study needs distinct seeds. Set them with --seeds, not in the config.")
+        self.study, self.workdir, self._overrides = study, workdir, overrides
+        self.missing: dict[str, str] = {}
+        self._runs: dict[str, Run] = {}
+        self._why_unavailable = functools.cache(why_unavailable)
+        self._open = functools.cache(open_dataset)
+        for section in study.sections:
+            if isinstance(section, Table):
+                self._add_table(section)
+            elif isinstance(section, DomainMap) and section.row:
+                self.runs_of(section.row)[0].is_mapped = True
+        for run in self.runs:
+            try:
+                self._locate(run)
+            except ReidError as error:
+                raise ReidError(f"The row '{run.name}': {error}") from error
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(self._runs.values())
+
+    def runs_of(self, row: Row) -> list[Run]:
+        """One for each seed. Rows that differ only in name, targets or the order of their sources share them."""
+        runs = []
+        for seed in self.study.seeds:
+            config = self.config_of(row, seed)
+            new = Run(len(self._runs), row.name, config)
+            runs.append(self._runs.setdefault(files.fingerprint(_settings(config), config.data.train), new))
+        return runs
+
+    def config_of(self, row: Row, seed: int = 0) -> ConfigDict:
+        base = self.study.recipe if row.recipe is None else row.recipe
+        config = recipe(base) if isinstance(base, str | Path) else completed(base)
+        override(config, {"seed": seed, **row.changes, **self._overrides})
+        config.data.update(train=tuple(sorted(map(str, config.data.train))), test=("none",))
+        return config
+
+    def measurement(self, table: Table, target: str) -> Measurement:
+        options: dict[str, Any] = {"trials": self.study.trials.get(target), **table.scoring}
+        return Measurement(target, table.split, Scoring(**options))
+
+    def dataset(self, name: str) -> Dataset | None:
+        """None, and an entry in `missing`, if it is not at hand."""
+        return self._open(name) if self.has([name]) else None
+
+    def test_set(self, measurement: Measurement) -> TestSet | None:
+        if not (dataset := self.dataset(measurement.target)):
+            return None
+        test_set = dataset.test_set(measurement.split)
+        return dataclasses.replace(test_set, protocol=measurement.scoring.protocol_over(test_set.protocol))
+
+    def has(self, names: Sequence[str]) -> bool:
+        lacking = {name: reason for name in names if (reason := self._why_unavailable(name))}
+        self.missing |= lacking
+        return not lacking
+
+    def _add_table(self, table: Table) -> None:
+        if unknown := {t for row, _ in table.cells() for t in row.published} - {*table.targets, "average"}:
+            raise ReidError(f"'{table.title}' has published figures for {unknown.pop()}, which is not a target of it.")
+        for row, target in table.cells():
+            for run in self.runs_of(row):
+                if (measurement := self.measurement(table, target)) not in run.measurements:
+                    run.measurements.append(measurement)
+
+    def _locate(self, run: Run) -> None:
+        """Refuses what cannot or must not be run, before any run starts. Names the folder by config and data."""
+        check(run.config)
+        has_sources = self.has(run.config.data.train)
+        test_sets = [test_set for m in run.measurements if (test_set := self.test_set(m))]
+        if not has_sources or not (test_sets or run.is_mapped):
+            return
+        data = data_of(run.config, self._open)
+        build_sampler(run.config, data.mixture)
+        check_scoring(dataclasses.replace(data, test=test_sets), TrainedOn().adding(data.training_images()))
+        contents = [[part["fingerprint"] for part in parts] for parts in data.description().values()]
+        readable = re.sub(r"[^\w+-]+", "_", "+".join(Path(name).name for name in run.config.data.train))[:60]
+        unique = files.fingerprint(_settings(run.config), contents)[:10]
+        run.folder = self.workdir / "runs" / f"{readable}-seed{run.config.seed}-{unique}"
+
+
+def _settings(config: ConfigDict) -> dict[str, Any]:
+    """Only what differs from the defaults, so that a later release's new keys rename no run."""
+    changed = differences(default_config(), config)
+    return {key: new for key, (_, new) in changed.items() if not key.startswith(("run.", "data.train", "data.test"))}

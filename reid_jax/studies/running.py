@@ -1,0 +1,114 @@
+"""Running a study: plan, train and score what is left, and report."""
+
+import dataclasses
+import gc
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reid_jax import runtime
+from reid_jax.console import log
+from reid_jax.errors import ReidError
+from reid_jax.reports import plots
+from reid_jax.reports.study import progress_figure, write_study
+from reid_jax.studies.description import Counts, DomainMap, Section, Study
+from reid_jax.studies.domain_map import map_points
+from reid_jax.studies.loading import load_study
+from reid_jax.studies.measuring import measure, pending
+from reid_jax.studies.planning import Plan, Run
+from reid_jax.studies.tabulating import tabulate_counts, tabulate_scores
+from reid_jax.training.run import train
+from reid_jax.training.run_folder import FolderInUseError, RunFolder
+
+
+def study(
+    description: Study | str | Path,
+    workdir: str | Path,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    seeds: Sequence[int] | None = None,
+    part: tuple[int, int] | None = None,
+    report_only: bool = False,
+    devices: int | None = None,
+) -> dict[str, Any]:
+    """Runs or resumes a study, writes its report into `workdir`, and returns what `results.json` holds.
+
+    Args:
+        description: A study, a bundled study's name or a study file.
+        overrides: Changes to every run's config, by dotted key.
+        part: (I, N) does every Nth run from the Ith, counted from 0, and writes no report.
+        report_only: Train and score nothing.
+    """
+    described = description if isinstance(description, Study) else load_study(description)
+    if part and not 0 <= part[0] < part[1]:
+        raise ReidError(f"There is no part {part[0]} of {part[1]}. Parts count from 0.")
+    folder = Path(workdir).expanduser()
+    if not (folder / "runs").is_dir() and any((folder / name).exists() for name in ("results.json", "report.html")):
+        raise ReidError(f"{folder} is not a study's folder, and its results would be overwritten. Choose another.")
+    runtime.keep_compiled_programs()
+    plan = Plan(described if seeds is None else dataclasses.replace(described, seeds=seeds), folder, overrides or {})
+    (folder / "runs").mkdir(parents=True, exist_ok=True)
+
+    errors = {}
+    for run in [] if report_only else plan.runs[slice(part[0], None, part[1]) if part else slice(None)]:
+        if _state(plan, run) == "to do":
+            log.info("run %d of %d: %s, seed %d", run.number + 1, len(plan.runs), run.name, run.config.seed)
+            try:
+                _complete(plan, run, devices)
+            except FolderInUseError:
+                log.info("another process is training it")
+            except ReidError as error:
+                log.error("it failed: %s", error)
+                errors[run.number] = str(error)
+
+    figures: dict[str, bytes] = {}
+    sections = (
+        [] if part else [_section(plan, s, f"figure-{n}.svg", figures) for n, s in enumerate(described.sections, 1)]
+    )
+    runs = [
+        {
+            "name": run.name,
+            "seed": run.config.seed,
+            "folder": run.folder and str(run.folder),
+            "state": _state(plan, run),
+        }
+        | ({"state": "failed", "error": errors[run.number]} if run.number in errors else {})
+        for run in plan.runs
+    ]
+    document = {"title": described.title, "seeds": list(plan.study.seeds), "overrides": dict(overrides or {})}
+    results = document | {"sections": sections, "runs": runs, "missing": plan.missing}
+    if not part:
+        write_study(folder, results, figures)
+    return results
+
+
+def _state(plan: Plan, run: Run) -> str:
+    if not run.folder:
+        return "lacks data"
+    return "done" if RunFolder(run.folder).is_finished() and not pending(plan, run) else "to do"
+
+
+def _complete(plan: Plan, run: Run, devices: int | None) -> None:
+    if run.folder and not RunFolder(run.folder).is_finished():
+        train(run.config, run.folder, devices=devices)
+    measure(plan, run)
+    gc.collect()  # The next run needs the device memory.
+
+
+def _section(plan: Plan, section: Section, figure_name: str, figures: dict[str, bytes]) -> dict[str, Any]:
+    """Its entry in the results. Any figure that it has goes into `figures`."""
+    if isinstance(section, Counts):
+        return tabulate_counts(plan, section)
+    if isinstance(section, DomainMap):
+        entry = {"kind": "map", "title": section.title, "note": section.note}
+        try:
+            points = map_points(plan, section)
+        except ReidError as error:  # The tables matter more than the map.
+            plan.missing[section.title], points = str(error), {}
+        figure = plots.scatter_plot(points) if points else None
+    else:
+        entry = tabulate_scores(plan, section)
+        figure = progress_figure(entry) if section.plot else None
+    if figure:
+        figures[figure_name] = figure
+    return entry | {"figure": figure_name if figure else None}
