@@ -101,7 +101,7 @@ def test_two_processes_equal_one_and_stop_together(tmp_path):
     assert learning(tmp_path / "two") == [pytest.approx(row, rel=1e-4) for row in learning(tmp_path / "one")]
 
     processes = start_two(tiny_arguments(tmp_path / "stopped", epochs=1000, validation__every_epochs=1))
-    wait_for(lambda: last_step(tmp_path / "stopped") > 25, processes[0])
+    wait_for(lambda: last_step(tmp_path / "stopped") > 2, processes[0])
     processes[1].terminate()
     assert [(process.communicate(timeout=120), process.returncode)[1] for process in processes] == [143, 143]
     assert saved_steps(tmp_path / "stopped/checkpoints")[-1] == last_step(tmp_path / "stopped")

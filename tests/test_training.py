@@ -15,6 +15,7 @@ from helpers import (
     write_image,
     write_people,
 )
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import reid_jax
 from reid_jax import ReidError
@@ -39,8 +40,8 @@ def test_run_folder_has_its_records(tiny_run):
     rows = read_metrics(tiny_run)
     assert [row["step"] for row in rows if "loss" in row] == list(range(1, 2 * TINY_STEPS_PER_EPOCH + 1))
     assert all(row["images_per_second"] > 0 and 0 <= row["data_wait"] < 1 for row in rows if "epoch" in row)
-    [events] = (tiny_run / "tensorboard").glob("*tfevents*")
-    assert b"triplet_loss" in events.read_bytes()
+    events = EventAccumulator(str(tiny_run / "tensorboard")).Reload().Scalars("loss")
+    assert {e.step: e.value for e in events} == {row["step"]: row["loss"] for row in rows if row["step"] % 10 == 1}
     [stored], [fresh] = (
         json.loads((tiny_run / "results.json").read_text()),
         reid_json("evaluate", tiny_run, "--on", "demo/street-40"),

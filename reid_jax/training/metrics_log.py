@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.summary import scalar
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from reid_jax import files
 
@@ -30,20 +30,22 @@ class MetricsLog:
             file.write("".join(json.dumps(row) + "\n" for row in kept).encode())
         self._lines = (folder / FILE_NAME).open("a", buffering=1)
         (folder / "tensorboard").mkdir(exist_ok=True)
-        # SummaryWriter's background thread would die on a full disk, and leave training waiting for it.
-        self._events = EventsWriter(str(folder / "tensorboard" / "events"), f".from-{step}")
-        self._events.write_event(
-            Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START))
-        )
+        # The usual writers' background thread would die on a full disk, and leave training waiting for it.
+        self._events = RecordWriter((folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}").open("wb"))
+        self._event(file_version="brain.Event:2")
+        self._event(step=step + 1, session_log=SessionLog(status=SessionLog.START))  # TensorBoard forgets too.
 
     def write(self, step: int, values: Mapping[str, float], *, routine: bool = False) -> None:
         """`routine` values come every step, and TensorBoard gets only some of them."""
         self._lines.write(json.dumps({"step": step, **values}) + "\n")
         if not routine or step % STEPS_BETWEEN_EVENTS == 1:
-            for name, value in values.items():
-                self._events.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
-            self._events.flush()
+            scalars = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
+            self._event(step=step, summary=Summary(value=scalars))
 
     def close(self) -> None:
         self._lines.close()
         self._events.close()
+
+    def _event(self, **fields: object) -> None:
+        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._events.flush()
