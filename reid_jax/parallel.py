@@ -38,6 +38,10 @@ def largest_across_processes(value: int) -> int:
     return int(multihost_utils.process_allgather(np.int32(value)).max()) if process_count() > 1 else value
 
 
+def wait_for_all() -> None:
+    largest_across_processes(0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Devices:
     """The devices that share each batch: `everywhere` in batch order, of which `local` are this process's."""

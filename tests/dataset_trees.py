@@ -1,5 +1,7 @@
 """A few generated files in each dataset's real layout, traps included."""
 
+import shutil
+
 import h5py
 import numpy as np
 import scipy.io
@@ -198,3 +200,4 @@ def veri776(root):
         query,
         f"{query} 0002_c020_00030605_1.jpg",
     )
+    shutil.copy(root / "image_query" / query, root / "image_test")

@@ -236,7 +236,7 @@ def test_diagnosis_agrees_with_brute_force():
     for row in diagnosis.by_camera:
         rows = arrays["query_cameras"] == int(row["name"])
         assert row["map"] == pytest.approx(brute_force.scores(rows_of(arrays, "query", rows), matrix[rows])["map"])
-    assert [row["name"] for row in diagnosis.by_time_gap] == ["under a minute", "under a day"]
+    assert [row["name"] for row in diagnosis.by_time_gap] == ["under a minute", "an hour to a day"]
     later_matches_ignored = []
     for query in range(50):
         kept = (arrays["gallery_times"] == 10) | (arrays["gallery_identities"] != arrays["query_identities"][query])

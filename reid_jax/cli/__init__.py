@@ -1,6 +1,7 @@
 """The `reid` command. Each subcommand imports the library only when it runs, so that `--help` is instant."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -20,7 +21,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return options.run(options) or 0
     except (ReidError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        if getattr(options, "distributed", False):
+            os._exit(1)  # A normal exit would wait minutes for processes that are waiting for this one.
         return 1
     except KeyboardInterrupt:
         return 130

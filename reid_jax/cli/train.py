@@ -45,7 +45,8 @@ def train(options: argparse.Namespace) -> None:
     from reid_jax.reports import tables
 
     cluster = (options.coordinator, options.processes, options.process_index)
-    if options.distributed or any(value is not None for value in cluster):
+    options.distributed |= any(value is not None for value in cluster)
+    if options.distributed:
         # Collectives print to file descriptor 1, so results get a copy of it and the rest goes to standard error.
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)

@@ -14,10 +14,10 @@ from reid_jax.evaluation.ranking import Matches
 
 TIME_GAPS = {
     "under a minute": 60,
-    "under an hour": 3600,
-    "under a day": 86_400,
-    "under a week": 7 * 86_400,
-    "under 30 days": 30 * 86_400,
+    "a minute to an hour": 3600,
+    "an hour to a day": 86_400,
+    "a day to a week": 7 * 86_400,
+    "a week to 30 days": 30 * 86_400,
     "30 days or more": np.inf,
 }
 STRIP_LENGTH, WORST_COUNT, TYPICAL_QUANTILES = 10, 8, (0.25, 0.5, 0.75, 1.0)

@@ -29,7 +29,7 @@ MAX_POINTS = 300
 
 def line_plot(curves: Curves, x_label: str, y_label: str) -> bytes:
     """Long curves are averaged down to `MAX_POINTS`."""
-    with _figure(4.6, 2.9) as figure:
+    with _figure(4.0, 2.6) as figure:
         axes = figure.subplots()
         lines = []
         for number, (x, y) in enumerate(curves.values()):

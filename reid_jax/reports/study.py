@@ -1,6 +1,7 @@
 """A study's results as text, Markdown and HTML. Measured and published figures never share a line."""
 
 import collections
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,8 @@ def as_text(results: Entry, markdown: bool = False) -> str:
     for section in results["sections"]:
         blocks.append(f"## {escaped(section['title'])}")
         if rows := lines(section):
-            blocks.append(tables.markdown_table(rows) if markdown else tables.plain_table(rows))
+            wrapped = [row | {"": textwrap.fill(row[""], 36, break_on_hyphens=False)} for row in rows]
+            blocks.append(tables.markdown_table(rows) if markdown else tables.plain_table(wrapped))
         blocks += map(escaped, legend(section))
         if figure := section.get("figure"):
             blocks.append(f"![]({figure})" if markdown else f"Figure: {figure}")

@@ -52,7 +52,9 @@ def train(
     with folder.claimed() if parallel.is_leader() else contextlib.nullcontext():
         run = _Run(config, folder, shared_by)
         run.train()
-        return run.evaluate() if parallel.is_leader() else []
+        results = run.evaluate() if parallel.is_leader() else []
+        parallel.wait_for_all()  # The others would otherwise time out on leaving.
+        return results
 
 
 class _Run:
@@ -78,7 +80,7 @@ class _Run:
             check_scoring(self.data, start.trained_on)
             self.given_variables, self.preprocessing = start.variables, start.preprocessing
             self.trained_on = start.trained_on.adding(own_images)
-        parallel.largest_across_processes(0)  # Nobody writes until everybody has read.
+        parallel.wait_for_all()  # Nobody writes until everybody has read.
 
     def train(self) -> None:
         config, step = self.config, self.progress.step
@@ -111,6 +113,7 @@ class _Run:
             validate=self._validate if self.data.validation else None,
         )
         state, self.given_variables = self.devices.replicate(state), {}
+        parallel.wait_for_all()  # The first step's connections time out if the leader is late.
         run_loop(task, state, self.progress, plan, self.folder)
 
     def evaluate(self) -> list[Result]:

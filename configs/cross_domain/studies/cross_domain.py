@@ -34,6 +34,7 @@ TABLE_2: dict[str, Scores] = {
     MSMT: [(64.8, 36.6), (64.5, 43.3), (16.4, 14.2), (21.9, 25.8), (44.1, 48.7), (6.5, 8.9), (36.4, 29.6)],
     CUHK02: [(53.5, 24.9), (39.9, 21.5), (36.2, 31.0), (16.4, 20.4), (29.5, 34.1), (16.2, 19.3), (32.0, 25.2)],
 }
+GROWING_NAMES = (SYSU, f"+ {MSMT}", f"+ {AIRPORT}", f"+ {DPES} = fixed")
 GROWING: list[Scores] = [
     TABLE_2[SYSU][:6],
     [(73.5, 47.3), (61.3, 39.5), (19.7, 17.8), (43.6, 48.4), (37.8, 42.4), (32.2, 37.4)],
@@ -64,11 +65,11 @@ def row(name: str, sources: Sequence[str], scores: Scores, targets: Sequence[str
 
 def get_study() -> Study:
     single = [row(source, [source], scores) for source, scores in TABLE_2.items()]
-    growing = [row(f"+ {FIXED[n]}" if n else FIXED[0], FIXED[: n + 1], scores) for n, scores in enumerate(GROWING)]
-    names = {added: " + ".join(["those four", *added]) for added in LARGEST}
+    growing = [row(name, FIXED[: n + 1], GROWING[n]) for n, name in enumerate(GROWING_NAMES)]
+    names = {added: " + ".join(["fixed", *added]) for added in LARGEST}
     largest = [row(names[added], FIXED + added, scores) for added, scores in LARGEST.items()]
     left_out = [
-        row(" + ".join(["fixed", *added]), FIXED + added, scores, targets)
+        row(names[added], FIXED + added, scores, targets)
         for (added, scores), targets in zip(LARGEST.items(), LEFT_OUT, strict=True)
     ]
     summaries = [
