@@ -1,6 +1,7 @@
 """Data parallelism. Everything that knows of `pmap`, devices and processes is here."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -83,10 +84,10 @@ class Devices:
     def split(self, batch: Tree) -> Tree:
         """Puts [B, ...] arrays on the local devices, as [devices, B / devices, ...]."""
         shares = jax.tree.map(lambda array: array.reshape(len(self.local), -1, *array.shape[1:]), batch)
-        return jax.device_put(shares, self._sharding(AXIS))
+        return jax.device_put(shares, _sharding(self.local, AXIS))
 
     def replicate(self, tree: Tree) -> Tree:
-        return jax.device_put(tree, self._sharding())
+        return jax.device_put(tree, _sharding(self.local))
 
     def map_step(self, step: Callable[[Tree, Tree, Tree], tuple[Tree, Tree]]) -> Callable[..., tuple[Tree, Tree]]:
         """Maps `step(state, batch, settings) -> (state, metrics)` over a split batch, donating the state."""
@@ -96,8 +97,10 @@ class Devices:
         """Maps `function(variables, batch)` over a split batch."""
         return jax.pmap(function, AXIS, in_axes=(None, 0), devices=self.everywhere)
 
-    def _sharding(self, *axes: str) -> NamedSharding:
-        return NamedSharding(Mesh(np.array(self.local), (AXIS,)), PartitionSpec(*axes))
+
+@functools.cache
+def _sharding(devices: tuple[Any, ...], *axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec(*axes))
 
 
 def to_host(tree: Tree) -> Tree:

@@ -73,6 +73,11 @@ def test_manifest_faults_are_named(manifest, text, message):
         manifest(text)
 
 
+def test_an_accent_is_the_same_however_it_is_composed(manifest):
+    text = MANIFEST.replace(",007,", ",Jos\u00e9,").replace(",7,", ",Jose\u0301,")
+    assert len(manifest(text).splits["train"].identities()) == 1
+
+
 def test_manifest_must_be_utf8(manifest):
     with pytest.raises(ReidError, match="UTF-8"):
         manifest(MANIFEST, "cp1252")

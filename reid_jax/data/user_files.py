@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import time
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,7 +24,7 @@ JUNK = "-1"
 SETTLING_NS = 2 * 10**9
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(slots=True)
 class ImageFile:
     path: str
     identity: str
@@ -32,6 +33,11 @@ class ImageFile:
     clothes: str = ""
     split: str = ""
     is_distractor: bool = False
+
+    def __post_init__(self) -> None:
+        # macOS writes "é" as two characters, and most other software as one.
+        for label in ("identity", *OPTIONAL_LABELS):
+            setattr(self, label, unicodedata.normalize("NFC", getattr(self, label)))
 
 
 def dataset_of_files(source: Path, listed: Sequence[ImageFile]) -> Dataset:

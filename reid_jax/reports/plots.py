@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -55,9 +56,8 @@ def progress_plot(stages: Sequence[str], panels: Mapping[str, tuple[Series, Seri
                 axes.plot(np.array(published[name], float), "x--", color=f"C{number}", alpha=0.5, markersize=4)
             if any(value is not None for series in published.values() for value in series):
                 [lines["published"]] = axes.plot([], "x--", color="grey")
-            axes.set_xticks(
-                range(len(stages)), [textwrap.fill(stage, 18, break_on_hyphens=False) for stage in stages], fontsize=7
-            )
+            names = [textwrap.fill(stage, 36, break_on_hyphens=False) for stage in stages]
+            axes.set_xticks(range(len(stages)), names, rotation=30, horizontalalignment="right")
             axes.set_ylabel(title)
         axes.legend(lines.values(), map(_shortened, lines), loc="upper left", bbox_to_anchor=(1, 1))
         return _svg(figure)
@@ -66,18 +66,9 @@ def progress_plot(stages: Sequence[str], panels: Mapping[str, tuple[Series, Seri
 def scatter_plot(groups: Mapping[str, Float[np.ndarray, "N 2"]]) -> bytes:
     with _figure(6, 5) as figure:
         axes = figure.subplots()
-        marks = [
-            axes.scatter(
-                points[:, 0],
-                points[:, 1],
-                s=9,
-                marker="o^s"[number // 10 % 3],
-                color=f"C{number}",
-                alpha=0.7,
-                linewidths=0,
-            )
-            for number, points in enumerate(groups.values())
-        ]
+        paired = [mpl.colormaps["tab20"](number) for number in range(20)]
+        colours = itertools.cycle([*paired[::2], "black", *paired[1::2]])
+        marks = [axes.scatter(p[:, 0], p[:, 1], s=9, color=next(colours), alpha=0.8, lw=0) for p in groups.values()]
         axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
         axes.legend(marks, map(_shortened, groups), loc="upper left", bbox_to_anchor=(1, 1), markerscale=2.5)
         return _svg(figure)
