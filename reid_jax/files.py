@@ -18,7 +18,8 @@ from reid_jax.errors import ReidError
 
 def cache_folder(kind: str) -> Path:
     """The folder for one kind of file that can always be made again."""
-    folder = Path(os.environ.get("REID_CACHE_DIR") or platformdirs.user_cache_dir("reid_jax")) / kind
+    # Always a folder of our own, since clearing the cache deletes whatever is in it.
+    folder = Path(os.environ.get("REID_CACHE_DIR") or platformdirs.user_cache_dir()).expanduser() / "reid_jax" / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

@@ -1,10 +1,13 @@
 """Settings of JAX that hold for a whole process."""
 
+import contextlib
+from collections.abc import Iterator
+
 import jax
 import jax.numpy as jnp
 
 from reid_jax import files
-from reid_jax.errors import unknown
+from reid_jax.errors import ReidError, unknown
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -26,3 +29,14 @@ def keep_compiled_programs() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@contextlib.contextmanager
+def explaining_lack_of_memory(cure: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        cause = str(error).partition("\n")[0]
+        raise ReidError(f"Out of memory ({cause}). {cure}") from error

@@ -28,7 +28,7 @@ def private_folders(tmp_path_factory):
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("REID_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+    return tmp_path / "cache/reid_jax"
 
 
 @pytest.fixture

@@ -190,3 +190,24 @@ def test_bad_files_get_one_message(tmp_path, write, message):
     write(tmp_path / "e.npz", random_arrays(0))
     status, out, err = reid("score", tmp_path / "e.npz", "--json")
     assert (status, out) == (1, "") and message in err and "e.npz" in err
+
+
+def test_a_query_copied_into_the_gallery_does_not_match_itself(tiny_run, tmp_path):
+    write_people(tmp_path / "gallery", "ab", images=2), write_people(tmp_path / "gallery", "c", images=1)
+    shutil.copytree(tmp_path / "gallery", tmp_path / "query", ignore=shutil.ignore_patterns("1.png"))
+    [result] = reid_jax.evaluate(tiny_run, tmp_path)
+    assert (result["queries_scored"], result["queries_without_match"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("trained_on.npz", "PK\x03\x04"), ("model.json", '{"format_version": 1}')]
+)
+def test_any_damage_to_one_model_spares_the_others(tiny_run, tmp_path, name, content):
+    (shutil.copytree(tiny_run, tmp_path / "bad") / name).write_text(content)
+    bad, good = reid_jax.evaluate([tmp_path / "bad", tiny_run], DEMO)
+    assert str(tmp_path / "bad") in bad["error"] and good["map"] > 0
+
+
+def test_output_never_replaces_a_manifest(tiny_run, tmp_path):
+    (path := tmp_path / "list.csv").write_text("mine")
+    assert "overwritten" in reid("evaluate", tiny_run, "--on", path, "--output", path)[2] and path.read_text() == "mine"

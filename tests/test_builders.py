@@ -210,3 +210,19 @@ def test_demo_domains_differ_and_take_a_size():
 def test_mistyped_dataset_gets_a_suggestion(name, hint):
     status, _, message = reid("data", "stats", name)
     assert status == 1 and f"Did you mean '{hint}'" in message
+
+
+def test_a_sample_never_replaces_a_complete_copy(market, monkeypatch):
+    monkeypatch.setattr(Market1501, "official_counts", {"train": Count(4, 12)})
+    reid_json("data", "prepare", "market1501", "--source", market)
+    for path in sorted(market.glob("bounding_box_train/*.jpg"))[2:]:
+        path.unlink()
+    assert "replace a complete copy" in reid("data", "prepare", "market1501", "--source", market)[2]
+    assert reid_json("data", "stats", "market1501") == MARKET_COUNTS
+
+
+def test_unverified_counts_only_warn(market, monkeypatch):
+    monkeypatch.setattr(Market1501, "official_counts", {"train": Count(4, 13)})
+    monkeypatch.setattr(Market1501, "COUNTS_ARE_VERIFIED", False)
+    status, _, message = reid("data", "prepare", "market1501", "--source", market)
+    assert status == 0 and "unverified" in message

@@ -123,6 +123,8 @@ def test_small_sets_are_scored_over_ten_trials_of_half_their_identities(
     [result] = reid_jax.evaluate(tiny_run, name, save_embeddings=tmp_path / "e.npz")
     assert (result["trials"]["count"], result["queries_scored"]) == (10, per_trial)
     assert reid_jax.score(tmp_path / "e.npz") == result
+    [reseeded] = reid_json("evaluate", tiny_run, "--on", name, "--seed", 1)
+    assert reseeded["trials"] == result["trials"] | {"seed": 1}
     if name == "grid":
         tested = [result.queries.identity[result.queries.trial == trial].tolist() for trial in (0, 1)]
         assert tested == [["0003", "0004"], ["0002", "0004"]]
@@ -131,6 +133,11 @@ def test_small_sets_are_scored_over_ten_trials_of_half_their_identities(
 def test_cuhk03_images_come_from_the_right_slot_the_right_way_up(prepared):
     gallery = prepared("cuhk03", trees.cuhk03_mat).splits["gallery"]
     np.testing.assert_array_equal(Image.open(io.BytesIO(gallery.read_rows([1])[0])), trees.cuhk03_pixels(5, 2, 7))
+
+
+def test_cuhk03_folder_release_from_halfway_down(tmp_path):
+    trees.cuhk03_folders(tmp_path)
+    assert reid_json("data", "prepare", "cuhk03/labeled", "--source", tmp_path / "labeled")["train"]["images"] == 3
 
 
 def test_cuhk03_parts_may_lie_apart(tmp_path):

@@ -145,3 +145,14 @@ def test_hue_is_that_of_hsv():
     hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in IMAGE.reshape(-1, 3).astype(float)]
     expected = [colorsys.hsv_to_rgb((hue - 0.2) % 1, *rest) for hue, *rest in hsv]
     np.testing.assert_allclose(turn_hue(IMAGE.astype(np.float32), -0.2).reshape(-1, 3), expected, atol=1e-2)
+
+
+def test_clearing_spares_the_users_own_files(own_cache):
+    theirs = write_image(own_cache.parent / "embeddings/mine.png")
+    assert reid("cache", "clear")[0] == 0 and theirs.exists()
+
+
+def test_a_small_identity_does_not_cut_the_epoch_short():
+    labels = np.repeat(np.arange(6), [500] * 5 + [8])
+    sampler = IdentitySampler(labels, 24, 4)
+    assert len(np.unique(list(sampler.batches(0, 0, sampler.steps_per_epoch)))) > 1000

@@ -119,6 +119,7 @@ def test_block_size_streaming_and_large_identities_change_nothing(monkeypatch, e
     assert_scores(score(arrays, block_size=200), expected, 1e-3)
     monkeypatch.setattr(distances, "_gallery_budget", lambda: 0)
     monkeypatch.setattr(labels, "MAX_PAIRS_IN_BLOCK", 9000)
+    monkeypatch.setattr(ranking, "KEPT_BYTES", 0)
     assert_scores(score(arrays, block_size=1000), expected, 1e-3)
 
 
@@ -150,8 +151,11 @@ def test_identical_arrays_are_scored_leave_one_out():
     expected = brute_force.scores(arrays | keys, distance_matrix(arrays), "all")
     assert_scores(score(arrays, protocol="all"), expected)
     assert_scores(score(shuffled(arrays | keys), protocol="all"), expected)
+    assert_scores(score(shuffled(arrays), protocol="all"), expected)
     matrix = brute_force.reranked(brute_force.seen(arrays["query_embeddings"], "cosine"))
-    assert_scores(score(arrays, protocol="all", rerank=True), brute_force.scores(arrays | keys, matrix, "all"))
+    assert_scores(
+        score(shuffled(arrays), protocol="all", rerank=True), brute_force.scores(arrays | keys, matrix, "all")
+    )
 
 
 @pytest.mark.parametrize("distance", ["cosine", "euclidean"])
@@ -270,6 +274,7 @@ def test_diagnosis_agrees_with_brute_force():
         ({"query_cameras": np.ones(50), "gallery_cameras": np.ones(170)}, "except with the same camera"),
         ({"query_clothes": None, "gallery_clothes": None, "protocol": "same-clothes"}, "needs every image's clothes"),
         ({"query_keys": np.arange(50), "gallery_keys": np.arange(170)}, "One key has two identities"),
+        ({"query_cameras": None, "gallery_cameras": None, "q_camids": np.ones(50)}, "Cameras go in"),
         ({"protocol": "cross-cam"}, "Did you mean 'cross-camera'"),
     ],
 )

@@ -152,3 +152,16 @@ def test_the_real_study_runs_what_the_datasets_at_hand_allow(tmp_path, own_data_
     assert cuhk02["measured"]["cuhk03"]["unfair"] and not cuhk02["measured"]["market1501"]["unfair"]
     assert cuhk02["measured"]["viper"] is None and cuhk02["published"]["viper"] == {"rank1": 29.5, "map": 34.1}
     assert "cuhk03 (sample)" in as_text(results) and "* is unfair" in as_text(results)
+
+
+def test_a_study_overwrites_nobodys_files(tmp_path):
+    (tmp_path / "runs").mkdir(), (tmp_path / "tables.md").write_text("mine")
+    assert "tables.md would be overwritten" in reid("study", "generalisation", "--workdir", tmp_path)[2]
+
+
+def test_other_starting_weights_under_the_same_name_make_a_new_run(tiny_run, tmp_path):
+    start = shutil.copytree(tiny_run, tmp_path / "start")
+    study, changes = small_study(Table("", [TARGET], [source(A)])), {"model.weights": str(start)}
+    [before] = Plan(study, tmp_path, changes).runs
+    shutil.rmtree(start / "checkpoints/40")
+    assert Plan(study, tmp_path, changes).runs[0].folder != before.folder

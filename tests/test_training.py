@@ -200,3 +200,9 @@ def test_damaged_checkpoint_and_newer_format_are_explained(tiny_run, tmp_path):
     (workdir / "model.json").write_text('{"format_version": 99}')
     with pytest.raises(ReidError, match="newer reid-jax"):
         reid_jax.load(workdir)
+
+
+def test_lack_of_memory_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "run_loop", lambda *_: np.empty(2**60, np.uint8))
+    with pytest.raises(ReidError, match=r"Out of memory.*batch_size"):
+        train(tmp_path)

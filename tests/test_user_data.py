@@ -60,6 +60,7 @@ def test_manifest_as_spreadsheets_save_it(manifest, saved):
     [
         (MANIFEST.replace("identity", "who"), "columns path and identity"),
         (MANIFEST.replace("camera", "cam_id"), "Rename it to 'camera'"),
+        (MANIFEST.replace("split", "set"), "Rename it to 'split'"),
         (MANIFEST.replace("007", ""), "line 2: the identity is empty"),
         (MANIFEST.replace("test", "tset"), "line 4.*Did you mean 'test'"),
         (MANIFEST.replace("c.png", "gone.png"), "do not exist.*gone.png"),
@@ -189,3 +190,33 @@ def test_cut_image_is_named(tmp_path, length):
 def test_huge_image_is_refused():
     with pytest.raises(ReidError, match="pixels"):
         images.decode(encoded(Image.new("1", (9000, 9000))), "bomb.png", images.Resize(8, 8))
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a/a_c1_0.jpg", "a/a_c2_0.jpg", "b/b_c1_0.jpg", "b/cover.jpg"], "but not b/cover.jpg"),
+        (["car/1/0.jpg", "bus/2/0.jpg"], "directly in a folder"),
+        (["a/0.jpg", os.fsdecode(b"Jos\xe9/0.jpg")], "not UTF-8"),
+    ],
+)
+def test_ambiguous_folders_are_refused(tmp_path, names, message):
+    for name in names:
+        write_image(tmp_path / name, seed=0)
+    with pytest.raises(ReidError, match=message):
+        open_dataset(tmp_path)
+
+
+def test_a_test_folder_is_used_whole_and_camera_folders_are_not_people(tmp_path):
+    for number in range(16):
+        write_image(tmp_path / f"test/cam{number % 2}/{number // 2 + 1}_c{number % 2}_0.jpg")
+    assert open_dataset(tmp_path / "test").splits["query"].counts() == {"images": 16, "identities": 8, "cameras": 2}
+
+
+def test_two_manifests_over_the_same_people_leak(tmp_path):
+    write_people(tmp_path, "ab")
+    for split, frame in (("train", 0), ("test", 1)):
+        rows = (f"{person}/{frame}.png,{person},{split}" for person in "ab")
+        (tmp_path / f"{split}.csv").write_text("\n".join(["path,identity,split", *rows]))
+    train, test = (open_dataset(tmp_path / f"{split}.csv") for split in ("train", "test"))
+    assert TrainedOn().adding([(train.origin, train.splits["train"])]).leaked_identities(test.test_set()) == ["a", "b"]

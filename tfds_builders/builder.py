@@ -35,7 +35,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
         SHARES_PEOPLE_WITH: Datasets that may not be trained on when this one is tested on.
         SHARES_SCENE_WITH: Datasets from which transfer to this one is unfairly easy.
         release: None for a generated dataset.
-        official_counts: By split. Only verified figures belong here, since a copy that differs is refused.
+        official_counts: By split. A copy that differs is refused, if COUNTS_ARE_VERIFIED.
     """
 
     VERSION = tfds.core.Version("1.0.0")
@@ -46,6 +46,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
     MAY_SHOW_PICTURES: ClassVar[bool] = False
     SHARES_PEOPLE_WITH: ClassVar[tuple[str, ...]] = ()
     SHARES_SCENE_WITH: ClassVar[tuple[str, ...]] = ()
+    COUNTS_ARE_VERIFIED: ClassVar[bool] = True
     release: sources.Release | None = None
     official_counts: Mapping[str, counts.Count] = {}
 
@@ -149,11 +150,15 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
 
     def _prepare(self, root: Path, source: str, scratch: Path, force: bool) -> None:
         listing, described = self.list_examples(root), self.describe_copy(root)
-        is_sample = counts.is_sample(listing, self.official_counts, self.typed_name, source)
+        is_sample = counts.is_sample(listing, self.official_counts, self.COUNTS_ARE_VERIFIED, self.typed_name, source)
         if self.is_prepared() and not force:
             if _fingerprint(_index(listing), described) == self.provenance()["fingerprint"]:
                 log.info("%s is already prepared from the same images", self.typed_name)
                 return
+            if is_sample and not self.provenance()["sample"]:
+                raise ReidError(
+                    f"That sample would replace a complete copy. If you mean it, delete {self.data_dir} first."
+                )
             log.info("%s differs from the prepared %s, and replaces it", source, self.typed_name)
 
         log.info("preparing %s in %s", self.typed_name, self.data_dir)

@@ -22,7 +22,7 @@ class Count(NamedTuple):
         return f"{self.images:,} images" + (f" of {self.identities:,} identities" if self.identities else "")
 
 
-def is_sample(listing: Listing, official: Mapping[str, Count], dataset: str, source: str) -> bool:
+def is_sample(listing: Listing, official: Mapping[str, Count], verified: bool, dataset: str, source: str) -> bool:
     """Whether the copy is a small sample. Any other incomplete one is refused: its scores would pass for official."""
     if empty := [split for split, examples in listing.items() if not examples]:
         raise ReidError(f"{source} has no images for the split {empty[0]}.")
@@ -36,6 +36,9 @@ def is_sample(listing: Listing, official: Mapping[str, Count], dataset: str, sou
         return False
     found = "; ".join(f"{s} has {counts[s]}, not {official[s]}" for s in official if counts[s] != official[s])
     if sum(count.images for count in counts.values()) > SAMPLE_FRACTION * sum(c.images for c in official.values()):
+        if not verified:
+            log.warning("%s differs from the reported counts of %s, which are unverified: %s", source, dataset, found)
+            return False
         raise ReidError(
             f"{source} is not the official {dataset}: {found}. Get a complete copy, or use an altered one as an "
             "image folder or through a manifest."

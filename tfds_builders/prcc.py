@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tfds_builders import parsing
 from tfds_builders.builder import ReidBuilder, configs
+from tfds_builders.counts import Count
 from tfds_builders.schema import Example, Listing
 from tfds_builders.sources import Release
 
@@ -14,14 +15,15 @@ LABELS = {"A": {"camera": 1, "clothes": 0}, "B": {"camera": 2, "clothes": 0}, "C
 class Prcc(ReidBuilder):
     """221 people seen by cameras A and B in one outfit, and by C in another. The gallery is all of A.
 
-    Its "val" folder holds training identities, so it is the split `train_extra` and never validates. Its counts are
-    unverified, and not checked.
+    Its "val" folder holds training identities, so it is the split `train_extra` and never validates.
     """
 
     HOMEPAGE = "https://drive.google.com/file/d/1yTYawRm4ap3M-j0PjLQJ--xmZHseFDLz/view"
     CITATION = "Yang et al., Person Re-Identification by Contour Sketch Under Moderate Clothing Change, TPAMI 2021"
     BUILDER_CONFIGS = configs(*QUERY_CAMERAS)
     release = Release(("prcc.zip", "prcc"), (("rgb",),))
+    official_counts = {"train": Count(150, 17_896), "gallery": Count(71, 3_384)}
+    COUNTS_ARE_VERIFIED = False
 
     def list_examples(self, root: Path) -> Listing:
         def training(folder: str) -> list[Example]:

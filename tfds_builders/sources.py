@@ -119,6 +119,8 @@ def _find(name: str, folders: Sequence[Path]) -> Path | None:
         return folders[-1] if folders else None
     found: list[Path] = []
     for folder in folders:
+        if name.startswith(f"{folder.name}/") and (folder.parent / name).exists():  # Given from halfway down.
+            found.append(folder.parent / name)
         for depth in range(SEARCH_DEPTH):
             matches = folder.glob("*/" * depth + name)
             if nearest := [path for path in matches if not any(map(is_clutter, path.relative_to(folder).parts))]:

@@ -49,6 +49,8 @@ def evaluate(
         scoring_options: The attributes of `Scoring`.
     """
     paths = check_outputs(outputs)
+    if inputs := {path.resolve() for path in paths} & {Path(name).expanduser().resolve() for name in _listed(datasets)}:
+        raise ReidError(f"{inputs.pop()} is a dataset, and would be overwritten. Choose another output.")
     scoring_options.setdefault("diagnose", any(path.suffix == ".html" for path in paths))
     scoring = Scoring(**scoring_options)
     runtime.compute_dtype(precision)
@@ -127,8 +129,9 @@ def _evaluate_checkpoint(
                 embeddings.save(path)
                 result = result.adding(file=str(path))
             yield result
-        except (ReidError, OSError) as error:
-            yield Result({"model": name, "step": checkpoint.step, "dataset": test_set.name, "error": str(error)})
+        except Exception as error:  # A damaged folder can fail in any way, and must not cost the other results.
+            cause = str(error) if isinstance(error, ReidError | OSError) else f"{name} cannot be used: {error!r}"
+            yield Result({"model": name, "step": checkpoint.step, "dataset": test_set.name, "error": cause})
 
 
 def _file_name(result: Result) -> str:

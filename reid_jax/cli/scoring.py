@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from reid_jax.evaluation.protocols import PROTOCOLS, Trials
+from reid_jax.evaluation.protocols import PROTOCOLS
 
 
 def add_scoring_options(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
         "--query-expansion", type=int, default=0, metavar="K", help="average each query with K neighbours"
     )
     group.add_argument("--block-size", type=int, metavar="N", help="rows and columns of distances held at a time")
-    group = parser.add_argument_group("random trials, in place of the data's own")
+    group = parser.add_argument_group("random trials; where the data has its own, these change them")
     group.add_argument("--trials", type=int, metavar="N", help="default: 10, if something is drawn")
     group.add_argument("--trial-identities", type=int, metavar="N", help="draw this many identities")
     group.add_argument("--single-shot", action="store_true", help="draw one gallery image of each identity")
@@ -42,12 +42,6 @@ def scoring_options(options: argparse.Namespace) -> dict[str, Any]:
         name: value for name in ("k1", "k2", "weight") if (value := getattr(options, f"rerank_{name}")) is not None
     }
     chosen["rerank"] = Rerank(**tuned) if tuned else options.rerank
-    is_random = options.single_shot or any(
-        v is not None for v in (options.trials, options.trial_identities, options.seed)
-    )
-    if is_random or options.both_directions:
-        count = options.trials if options.trials is not None else Trials.count if is_random else 1
-        chosen["trials"] = Trials(
-            count, options.trial_identities, options.single_shot, options.both_directions, options.seed or 0
-        )
-    return chosen
+    trials = {"count": options.trials, "identities": options.trial_identities, "seed": options.seed}
+    trials |= {name: True for name in ("single_shot", "both_directions") if getattr(options, name)}
+    return chosen | {"trials": {name: value for name, value in trials.items() if value is not None} or None}

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from reid_jax.console import log
-from reid_jax.data.images import IMAGE_SUFFIXES, find_images
+from reid_jax.data.images import find_images
 from reid_jax.data.records import Dataset
 from reid_jax.data.user_files import USER_SPLITS, ImageFile, dataset_of_files
 from reid_jax.errors import ReidError, some_of
@@ -16,13 +16,14 @@ SPLIT_FOLDERS = {name: name for name in USER_SPLITS} | {
 }
 # 0002_c1s1_000451_03.jpg, 0005_c2_f0046985.jpg, car_0088_cam2.jpg
 MARKET_STYLE = re.compile(r"(?P<identity>.+?)_c(?:am)?0*(?P<camera>\d+)(?:s\d+)?[_.]", re.IGNORECASE)
+CAMERA_FOLDER = re.compile(r"cam(?:era)?[ _-]?\d+", re.IGNORECASE)
 MARKET_DISTRACTOR = "0000"
 
 
 def read_folder(folder: Path) -> Dataset:
     root, relative_paths = folder.resolve(), [name.split("/") for name in find_images(folder)]
     if not relative_paths:
-        raise ReidError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
+        raise ReidError(f"{folder} holds no images.")
     # An unpacked archive often wraps everything in one more folder.
     while (top := relative_paths[0][0]).lower() not in SPLIT_FOLDERS and all(
         len(parts) > 1 and parts[0] == top for parts in relative_paths
@@ -36,24 +37,30 @@ def read_folder(folder: Path) -> Dataset:
             log.warning("ignoring %s in %s: not among the splits %s", some_of(others), folder, ", ".join(USER_SPLITS))
         relative_paths = [parts for parts in relative_paths if parts[0] in split_of]
 
+    # Someone who points at a test split itself means all of it.
+    unsplit = "test" if SPLIT_FOLDERS.get(root.name.lower(), "train") != "train" else ""
     matches = [MARKET_STYLE.match(parts[-1]) for parts in relative_paths]
-    names_give_cameras = all(matches)
+    odd = ["/".join(parts) for parts, match in zip(relative_paths, matches, strict=True) if not match]
+    if 0 < len(odd) < len(matches) / 2:
+        raise ReidError(
+            f"Most images in {folder} are named like 0002_c1_anything.jpg (identity 0002, camera 1), but not "
+            f"{some_of(odd)}. Rename or remove those."
+        )
+
     listed = []
     for parts, match in zip(relative_paths, matches, strict=True):
-        path, split = "/".join([str(root), *parts]), split_of.get(parts[0], "")
-        below_split = parts[1:] if split else parts
-        if len(below_split) > 1:
-            identity = below_split[0]
-        elif match:
-            identity = match["identity"]
-        else:
+        path, below_split = "/".join([str(root), *parts]), parts[1:] if split_of else parts
+        if len(below_split) > 2 or (len(below_split) == 1 and not match):
             raise ReidError(
-                f"Cannot tell whose image {path} is. Put images in a folder for each identity, name them like "
+                f"Cannot tell whose image {path} is. Put images directly in a folder for each identity, name them like "
                 "0002_c1_anything.jpg (identity 0002, camera 1), or list them in a CSV manifest."
             )
-        camera = match["camera"] if match and (names_give_cameras or len(below_split) == 1) else ""
-        listed.append(ImageFile(path, identity, camera, split=split))
-    return dataset_of_files(folder, _mark_distractors(listed) if names_give_cameras else listed)
+        identity = match["identity"] if match and len(below_split) == 1 else below_split[0]
+        if CAMERA_FOLDER.fullmatch(identity) and match:
+            identity = match["identity"]
+        camera = match["camera"] if match and not odd else ""
+        listed.append(ImageFile(path, identity, camera, split=split_of.get(parts[0], unsplit)))
+    return dataset_of_files(folder, listed if odd else _mark_distractors(listed))
 
 
 def _mark_distractors(listed: list[ImageFile]) -> list[ImageFile]:

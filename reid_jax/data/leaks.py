@@ -1,6 +1,8 @@
 """Remembering whom a model has trained on, and refusing to test on them."""
 
 import dataclasses
+import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -16,11 +18,12 @@ from reid_jax.errors import ReidError, some_of
 
 @dataclasses.dataclass(frozen=True)
 class TrainedOn:
-    """The origin, identity and digest of every image that a model, or a run it started from, has learnt."""
+    """The origin, identity, digest and `_places` of every image that a model, or a run it started from, has learnt."""
 
     origin: Strings = dataclasses.field(default_factory=lambda: np.array([], str))
     identity: Strings = dataclasses.field(default_factory=lambda: np.array([], str))
     digest: UInt64[np.ndarray, "N"] = dataclasses.field(default_factory=lambda: np.array([], np.uint64))
+    place: UInt64[np.ndarray, "N"] = dataclasses.field(default_factory=lambda: np.array([], np.uint64))
 
     def adding(self, parts: Sequence[tuple[str, Records]]) -> Self:
         """With more records, each beside its origin."""
@@ -28,6 +31,7 @@ class TrainedOn:
             np.concatenate([self.origin, *(np.full(len(records), origin) for origin, records in parts)]),
             np.concatenate([self.identity, *(records.identity for _, records in parts)]),
             np.concatenate([self.digest, *(records.digest for _, records in parts)]),
+            np.concatenate([self.place, *(_places(records) for _, records in parts)]),
         )
 
     def save(self, path: Path) -> None:
@@ -36,8 +40,11 @@ class TrainedOn:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with np.load(path) as columns:
-            return cls(**columns)
+        try:
+            with np.load(path) as columns:
+                return cls(**columns)
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise ReidError(f"{path} is damaged: {error}. Restore it from a copy.") from error
 
     def leaked_identities(self, test_set: TestSet) -> list[str]:
         parts = [records[~records.is_distractor] for records in (test_set.query, test_set.gallery)]
@@ -49,7 +56,12 @@ class TrainedOn:
 
         # Official splits hold the odd stray duplicate, so only a majority of images marks a renamed identity.
         renamed = np.bincount(rows, np.isin(digest, self.digest)) > np.bincount(rows) / 2
-        return names[same_name | renamed].tolist()
+
+        # Two manifests may list the same people's images from the same folders.
+        same_place = (
+            np.bincount(rows, np.isin(np.concatenate(list(map(_places, parts))), self.place[self.place > 0])) > 0
+        )
+        return names[same_name | renamed | same_place].tolist()
 
     def _origins_like(self, test_set: TestSet) -> list[str]:
         """Where names mean what they do in `test_set`: its origin, and any that shares a labelled image with it."""
@@ -74,3 +86,10 @@ class TrainedOn:
                 f"{some_of(leaked)}. Keep each identity in one split, or test on other data. If these are "
                 "different people whose numbers repeat, give them different names."
             )
+
+
+def _places(records: Records) -> UInt64[np.ndarray, "N"]:
+    """A digest of each image's folder and identity; 0 for a builder's, which has no folder on disk."""
+    images = zip(records.name.tolist(), records.identity.tolist(), strict=True)
+    marks = [f"{name.rpartition('/')[0]}\0{identity}" if name.startswith("/") else "" for name, identity in images]
+    return np.array([files.digest(mark.encode()) if mark else 0 for mark in marks], np.uint64)

@@ -6,19 +6,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from reid_jax.console import log
 from reid_jax.data.records import OPTIONAL_LABELS, Dataset
 from reid_jax.data.user_files import USER_SPLITS, ImageFile, dataset_of_files
 from reid_jax.errors import ReidError, unknown
 
 REQUIRED_COLUMNS = ("path", "identity")
 COLUMNS = (*REQUIRED_COLUMNS, *OPTIONAL_LABELS, "split")
-# Ignoring one of these would silently change the protocol or the split.
-NEAR_MISSES = {
-    "camera": ("cam", "camid", "cam_id", "cameraid", "camera_id", "cameras"),
-    "tracklet": ("tracklet_id", "tracklets"),
-    "clothes": ("clothes_id",),
-    "split": ("splits", "subset", "partition"),
-}
+LOOKALIKES = {"cam": "camera", "tracklet": "tracklet", "cloth": "clothes"}
 
 
 def read_manifest(manifest: Path) -> Dataset:
@@ -58,8 +53,15 @@ def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:
     for name in COLUMNS:
         if header.count(name) > 1:
             raise ReidError(f"{manifest} has two columns called {name}. Keep one.")
-        if name not in header and (near := set(header) & set(NEAR_MISSES.get(name, ()))):
-            raise ReidError(f"{manifest} has a column '{near.pop()}'. Rename it to '{name}', or remove it.")
+    for index, name in enumerate(header):
+        if name and name not in COLUMNS:
+            values = {cells[index].lower() for _, cells in rows if len(cells) > index} - {""}
+            # Ignoring one of these would silently change the protocol or the split.
+            meant = [label for start, label in LOOKALIKES.items() if name.startswith(start)]
+            meant += ["split"] if values & set(USER_SPLITS) else []
+            if meant and meant[0] not in header:
+                raise ReidError(f"{manifest} has a column '{name}'. Rename it to '{meant[0]}', or remove it.")
+            log.info("ignoring the column '%s' of %s", name, manifest)
 
     for line, cells in rows:
         if any(cells[len(header) :]):

@@ -72,7 +72,7 @@ def read_prepared(name: str) -> Dataset:
         junk_counts[split] = len(records) - len(splits[split])
     provenance, protocol = builder.provenance(), builder.PROTOCOL
     if official := provenance.get("test_identities"):
-        protocol = protocol.over(Trials(len(official), fixed_identities=official))
+        protocol = protocol.over(Trials(len(official), identities=0.5, fixed_identities=official))
     remarks = [remark for remark in (provenance.get("variant"), provenance["sample"] and "sample") if remark]
     return Dataset(
         f"{name} ({', '.join(remarks)})" if remarks else name,

@@ -1,6 +1,7 @@
 """Datasets in memory: labels as columns, and images read on demand."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
@@ -49,8 +50,7 @@ class Records:
         return dataclasses.replace(self, **columns)
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        """All the images of several splits, each once."""
+    def concatenated(cls, parts: Sequence[Self]) -> Self:
         starts = np.cumsum([0, *map(len, parts)])
 
         def read_rows(rows: list[int]) -> list[bytes]:
@@ -63,11 +63,20 @@ class Records:
 
         names = [field.name for field in dataclasses.fields(cls) if field.name not in ("read_rows", "row")]
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        whole = cls(read_rows, np.arange(starts[-1]), **columns)
-        # Some datasets copy their queries into the gallery's folder.
-        file_names = [name.rpartition("/")[2] for name in whole.name.tolist()]
-        marks = np.rec.fromarrays([whole.digest, whole.identity, np.array(file_names)])
-        return whole[np.sort(np.unique(marks, return_index=True)[1])]
+        return cls(read_rows, np.arange(starts[-1]), **columns)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """All the images of several splits, each once."""
+        whole = cls.concatenated(parts)
+        return whole[np.unique(whole.originals())]
+
+    def originals(self) -> Int[np.ndarray, "N"]:
+        """For each image, the first row with its bytes, file name and labels. Queries are often copied so."""
+        file_names = np.array([name.rpartition("/")[2] for name in self.name.tolist()])
+        marks = np.rec.fromarrays([self.digest, self.identity, self.camera, file_names])
+        _, first, group = np.unique(marks, return_index=True, return_inverse=True)
+        return first[group]
 
     def seen_by_several_cameras(self) -> Bool[np.ndarray, "N"]:
         """Whether each image's identity is. Records without cameras are exempt."""
@@ -160,6 +169,13 @@ class TestSet:
     @property
     def name(self) -> str:
         return self.dataset.name
+
+    @functools.cached_property
+    def keys(self) -> tuple[Strings, Strings]:
+        """The names of the queries and of the gallery, where a copy goes by its original's."""
+        both = Records.concatenated([self.gallery, self.query])
+        names = both.name[both.originals()]
+        return names[len(self.gallery) :], names[: len(self.gallery)]
 
     @property
     def image_count(self) -> int:

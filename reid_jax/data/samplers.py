@@ -71,7 +71,8 @@ class IdentitySampler(Sampler):
                 f"{self._per_batch} identities, and the training data has {len(counts)}. "
                 f"Use --config.batch_size={len(counts) * images_per_identity} or less."
             )
-        self.steps_per_epoch = len(self.one_pass(np.random.default_rng(0)))
+        # With few, unequal identities a pass ends with the smallest of them, so an epoch takes several passes.
+        self.steps_per_epoch = max(len(self.one_pass(np.random.default_rng(0))), 3 * len(labels) // (4 * batch_size))
 
     def one_pass(self, rng: np.random.Generator) -> Int[np.ndarray, "steps B"]:
         groups = [self._groups(members, rng) for members in self._members]

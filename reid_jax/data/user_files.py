@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import time
 import unicodedata
 from collections.abc import Sequence
@@ -45,6 +46,8 @@ def dataset_of_files(source: Path, listed: Sequence[ImageFile]) -> Dataset:
     listed = sorted(listed, key=lambda image: (image.identity, image.path))
     origin = str(source.resolve())
     paths = [image.path for image in listed]
+    if garbled := [ascii(path) for path in paths if re.search("[\udc80-\udcff]", path)]:
+        raise ReidError(f"These paths are not UTF-8: {some_of(garbled)}. Rename them.")
 
     def column(name: str) -> np.ndarray:
         return np.array([getattr(image, name) for image in listed])

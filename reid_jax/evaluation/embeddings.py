@@ -1,6 +1,7 @@
 """Embeddings with their labels, and the `.npz` format that holds them."""
 
 import dataclasses
+import functools
 import json
 import zipfile
 import zlib
@@ -11,9 +12,11 @@ from typing import Any, Self
 import numpy as np
 
 from reid_jax import files
+from reid_jax.console import log
 from reid_jax.errors import ReidError, unknown
 from reid_jax.evaluation.distances import Vectors
 from reid_jax.evaluation.labels import Labels
+from reid_jax.evaluation.neighbours import row_digests
 from reid_jax.evaluation.protocols import Protocol, Trials, default_protocol, find_protocol
 
 SIDES = ("query", "gallery")
@@ -44,11 +47,14 @@ class Embeddings:
     protocol: Protocol
     origin: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def is_one_set(self) -> bool:
-        """Whether the queries are the gallery's own images."""
+        """Whether the queries are the gallery's own images, in any order."""
         keys = self.query_labels.key, self.gallery_labels.key
-        return keys[0] is not None and keys[1] is not None and np.array_equal(keys[0], keys[1])
+        if keys[0] is None or keys[1] is None or len(keys[0]) != len(keys[1]):
+            return False
+        ours, theirs = np.argsort(keys[0]), np.argsort(keys[1])
+        return np.array_equal(keys[0][ours], keys[1][theirs]) and np.array_equal(self.query[ours], self.gallery[theirs])
 
     def subset(self, queries: np.ndarray, gallery: np.ndarray) -> Self:
         return dataclasses.replace(
@@ -93,8 +99,8 @@ class Embeddings:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
-        _refuse_near_misses(list(arrays))
         arrays = {name: value for name, value in arrays.items() if value is not None}
+        _refuse_near_misses(list(arrays))
         if missing := [
             f"{s}_{name}" for s in SIDES for name in ("embeddings", "identities") if f"{s}_{name}" not in arrays
         ]:
@@ -103,12 +109,8 @@ class Embeddings:
         if query.shape[1] != gallery.shape[1]:
             raise ReidError(f"query_embeddings are {query.shape[1]} wide, but gallery_embeddings {gallery.shape[1]}.")
         ours, theirs = _label_columns(arrays, len(query), len(gallery))
-        if (
-            "key" not in ours
-            and all(np.array_equal(ours[n], theirs[n]) for n in ours)
-            and np.array_equal(query, gallery)
-        ):
-            ours["key"] = theirs["key"] = np.arange(len(query))
+        if "key" not in ours:
+            _add_keys_if_one_set(query, gallery, ours, theirs)
 
         protocol = (
             find_protocol(_text(arrays["protocol"])) if "protocol" in arrays else default_protocol("camera" in ours)
@@ -166,6 +168,19 @@ def _label_columns(arrays: Mapping[str, Any], *lengths: int) -> tuple[dict[str, 
     return ours, theirs
 
 
+def _add_keys_if_one_set(query: Vectors, gallery: Vectors, *sides: dict[str, np.ndarray]) -> None:
+    """Without keys, the same labelled rows on both sides, in any order, are one set of images."""
+    if len(query) > len(gallery) or not np.isin(query[:, 0], gallery[:, 0]).all():
+        return
+    digests = row_digests(query), row_digests(gallery)
+    columns = [[digest, *side.values()] for digest, side in zip(digests, sides, strict=True)]
+    ours, theirs = (np.lexsort(side) for side in columns)
+    if all(np.array_equal(left[ours], right[theirs]) for left, right in zip(*columns, strict=True)):
+        sides[0]["key"], sides[1]["key"] = np.argsort(ours), np.argsort(theirs)
+    elif "camera" not in sides[0] and np.isin(*digests).all():
+        log.warning("every query's embedding is also in the gallery; if those are the same images, give them keys")
+
+
 def _column(values: Any, name: str, length: int) -> np.ndarray:
     column = np.asarray(values)
     if isinstance(values, list | tuple) and column.dtype.kind == "f":  # NumPy rounds integers beyond int64.
@@ -192,6 +207,8 @@ def _refuse_near_misses(names: list[str]) -> None:
         meant = [known for known in ARRAYS if name.startswith(known[: known.index("_") + 4])]
         if name not in ARRAYS and meant and meant[0] not in names:
             raise unknown("array", name, meant)
+        if "cam" in name.lower() and "query_cameras" not in names and name != "gallery_cameras":
+            raise ReidError(f"The array '{name}' would be ignored. Cameras go in query_cameras and gallery_cameras.")
 
 
 def _text(value: Any) -> str:

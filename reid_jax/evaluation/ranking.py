@@ -16,6 +16,8 @@ from reid_jax.evaluation.distances import Distances
 from reid_jax.evaluation.labels import Matcher
 from reid_jax.runtime import on_cpu
 
+KEPT_BYTES = 2**28
+
 
 @dataclasses.dataclass(frozen=True)
 class Matches:
@@ -41,10 +43,13 @@ def _rank_block(distances: Distances, matcher: Matcher, queries: Int[np.ndarray,
 
     # Matches take their distances from the very tiles that are counted, so that duplicates tie exactly.
     chunk, column = np.divmod(pairs.position, distances.chunk_size)
-    tiles = {number: tile(number) for number in np.flatnonzero(np.bincount(chunk[pairs.exists])).tolist()}
     own = np.full(chunk.shape, np.inf, np.float32)
-    for number, values in tiles.items():
+    tiles: dict[int, Array] = {}
+    for number in np.flatnonzero(np.bincount(chunk[pairs.exists])).tolist():
+        values = tile(number)
         np.copyto(own, counter.take(values, column), where=pairs.exists & (chunk == number))
+        if len(tiles) * values.nbytes < KEPT_BYTES:  # Any others are computed again, to the same bits.
+            tiles[number] = values
 
     # Counting needs no labels: count everything that is as near as a match, then subtract the query's own identity.
     order = np.arange(len(own))[:, None], np.argsort(own, axis=1)

@@ -44,7 +44,7 @@ class RerankedDistances(Distances):
         sides = [embeddings.gallery] if embeddings.is_one_set else [embeddings.query, embeddings.gallery]
         pool = as_seen(np.concatenate(sides), distance)
         encodings, farthest = _encodings(pool, settings, block_size)
-        queries, gallery = slice(len(embeddings.query)), slice(len(pool) - len(embeddings.gallery), None)
+        queries, gallery = _pooled_rows_of_queries(embeddings), slice(len(pool) - len(embeddings.gallery), None)
         super().__init__(pool[queries], pool[gallery], "euclidean", order, block_size)
         self._weight, self._farthest = settings.weight, farthest[queries] * self.space.scale**2
         self._query_encodings = encodings[queries]
@@ -65,6 +65,13 @@ class RerankedDistances(Distances):
             return _blend(squared, farthest, overlap, self._weight)
 
         return tile
+
+
+def _pooled_rows_of_queries(embeddings: Embeddings) -> Int[np.ndarray, "Q"]:
+    keys, gallery_keys = embeddings.query_labels.key, embeddings.gallery_labels.key
+    if keys is None or gallery_keys is None or not embeddings.is_one_set:
+        return np.arange(len(embeddings.query))
+    return np.argsort(gallery_keys)[np.argsort(np.argsort(keys))]
 
 
 @jax.jit

@@ -19,6 +19,7 @@ from reid_jax.evaluation.ranking import rank_matches
 from reid_jax.evaluation.reranking import MAX_NEIGHBOURS, Rerank, RerankedDistances
 from reid_jax.evaluation.results import QueryTable, Result
 from reid_jax.evaluation.trials import draws
+from reid_jax.runtime import explaining_lack_of_memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Scoring:
 
     Attributes:
         protocol: In place of the data's own. A name changes what is ignored, and keeps the data's trials.
-        trials: In place of the data's own.
+        trials: In place of the data's own; or, as a mapping, changes to some of their attributes.
         distance: "cosine" or "euclidean".
         ap: "step" or "trapezoid".
         rerank: True, or a `Rerank` with other settings than the usual ones.
@@ -37,7 +38,7 @@ class Scoring:
     """
 
     protocol: str | Protocol | None = None
-    trials: Trials | None = None
+    trials: Trials | Mapping[str, Any] | None = None
     distance: str = "cosine"
     ap: str = "step"
     rerank: bool | Rerank = False
@@ -60,8 +61,14 @@ class Scoring:
 
     def protocol_over(self, declared: Protocol) -> Protocol:
         protocol = find_protocol(self.protocol or declared)
-        trials = self.trials or (protocol.trials if isinstance(self.protocol, Protocol) else declared.trials)
-        return protocol.over(trials)
+        own = protocol.trials if isinstance(self.protocol, Protocol) else declared.trials
+        if not isinstance(self.trials, Mapping):
+            return protocol.over(self.trials or own)
+        if own is None:
+            is_random = self.trials.keys() != {"both_directions"}
+            return protocol.over(Trials(**{"count": Trials.count if is_random else 1, **self.trials}))
+        fixed = () if self.trials.keys() & {"count", "identities"} else own.fixed_identities
+        return protocol.over(dataclasses.replace(own, **{"fixed_identities": fixed, **self.trials}))
 
 
 def score(embeddings: str | Path | Mapping[str, Any] | None = None, /, **arguments: Any) -> Result:
@@ -80,6 +87,7 @@ def score(embeddings: str | Path | Mapping[str, Any] | None = None, /, **argumen
     return score_embeddings(Embeddings.read(Path(embeddings).expanduser()), scoring).adding(file=str(embeddings))
 
 
+@explaining_lack_of_memory("Lower --block-size.")
 def score_embeddings(embeddings: Embeddings, scoring: Scoring) -> Result:
     protocol = scoring.protocol_over(embeddings.protocol)
     tables, query_counts, diagnosis = [], [], None
@@ -130,9 +138,7 @@ def _distances(embeddings: Embeddings, matcher: Matcher, scoring: Scoring) -> Di
     distance, order, block_size = scoring.distance, matcher.gallery_order, scoring.block_size
     if scoring.query_expansion:
         query = expanded_queries(embeddings, distance, scoring.query_expansion, block_size)
-        # Expanded queries are no longer the gallery's own images, so re-ranking must pool both.
-        labels = dataclasses.replace(embeddings.query_labels, key=None)
-        embeddings = dataclasses.replace(embeddings, query=query, query_labels=labels)
+        embeddings = dataclasses.replace(embeddings, query=query)
     if scoring.reranking:
         return RerankedDistances(embeddings, distance, order, scoring.reranking, block_size)
     return Distances(embeddings.query, embeddings.gallery, distance, order, block_size)

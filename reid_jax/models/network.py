@@ -12,6 +12,7 @@ from reid_jax.arrays import Tree
 from reid_jax.data.images import Resize
 from reid_jax.models.backbones import find_backbone
 from reid_jax.models.layers import Compute, Features
+from reid_jax.runtime import on_cpu
 
 POOLINGS = ("default", "average", "gem")
 NECKS = ("bnneck", "none")
@@ -75,7 +76,9 @@ class Network(nn.Module):
         """`pixels` are RGB from 0 to 255. A `frozen` backbone gets no gradient and keeps its batch statistics."""
         images = (pixels / 255 - jnp.array(self.preprocessing.mean)) / jnp.array(self.preprocessing.std)
         backbone = self.architecture.build_backbone(self.compute)
-        features = backbone(images.astype(self.compute.dtype), train and not frozen)
+        # GPUs would otherwise round float32 to TF32.
+        with jax.default_matmul_precision("highest" if self.compute.dtype == jnp.float32 and not on_cpu() else None):
+            features = backbone(images.astype(self.compute.dtype), train and not frozen)
         embedding = pooled = self._pool(jax.lax.stop_gradient(features) if frozen else features)
         if self.architecture.neck == "bnneck":
             in_float32 = dataclasses.replace(self.compute, dtype=jnp.float32)

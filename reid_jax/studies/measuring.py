@@ -23,10 +23,10 @@ def pending(plan: Plan, run: Run) -> dict[Path, Measurement]:
     return {path: m for m in run.measurements if (path := _path(plan, run, m)) and not path.exists()}
 
 
-def measure(plan: Plan, run: Run) -> None:
+def measure(plan: Plan, run: Run, devices: int | None) -> None:
     if not (run.folder and (wanted := pending(plan, run))):
         return
-    model = load(run.folder, precision=run.config.precision)
+    model = load(run.folder, precision=run.config.precision, devices=devices)
     for path, measurement in wanted.items():
         if test_set := plan.test_set(measurement):
             embeddings = embed_test_set(model, test_set)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from reid_jax import files
@@ -19,6 +20,7 @@ from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.records import Dataset, TestSet
 from reid_jax.errors import ReidError
 from reid_jax.evaluation.scoring import Scoring
+from reid_jax.retrieval.model import load
 from reid_jax.studies.description import DomainMap, Row, Study, Table
 from reid_jax.training.run import check_scoring
 from reid_jax.training.task import build_sampler, data_of
@@ -55,6 +57,7 @@ class Plan:
         self.missing: dict[str, str] = {}
         self._runs: dict[str, Run] = {}
         self._why_unavailable = functools.cache(why_unavailable)
+        self._weight_digests = functools.cache(_weight_digests)
         self._open = functools.cache(open_dataset)
         for section in study.sections:
             if isinstance(section, Table):
@@ -126,7 +129,7 @@ class Plan:
         check_scoring(dataclasses.replace(data, test=test_sets), TrainedOn().adding(data.training_images()))
         contents = [[part["fingerprint"] for part in parts] for parts in data.description().values()]
         readable = re.sub(r"[^\w+-]+", "_", "+".join(Path(name).name for name in run.config.data.train))[:60]
-        unique = files.fingerprint(_settings(run.config), contents)[:10]
+        unique = files.fingerprint(_settings(run.config), contents, self._weight_digests(run.config.model.weights))[:10]
         run.folder = self.workdir / "runs" / f"{readable}-seed{run.config.seed}-{unique}"
 
 
@@ -134,3 +137,13 @@ def _settings(config: ConfigDict) -> dict[str, Any]:
     """Only what differs from the defaults, so that a later release's new keys rename no run."""
     changed = differences(default_config(), config)
     return {key: new for key, (_, new) in changed.items() if not key.startswith(("run.", "data.train", "data.test"))}
+
+
+def _weight_digests(weights: str) -> list[int]:
+    """Local weights may be trained anew under the same name."""
+    path = Path(weights).expanduser()
+    if weights in ("default", "none") or not path.exists():
+        return []
+    if path.is_file():
+        return [files.digest(path.read_bytes())]
+    return [files.digest(leaf.tobytes()) for leaf in jax.tree.leaves(load(path).variables)]

@@ -8,7 +8,7 @@ from typing import Any
 
 from reid_jax import runtime
 from reid_jax.console import log
-from reid_jax.errors import ReidError
+from reid_jax.errors import ReidError, some_of
 from reid_jax.reports import plots
 from reid_jax.reports.study import progress_figure, write_study
 from reid_jax.studies.description import Counts, DomainMap, Section, Study
@@ -19,6 +19,9 @@ from reid_jax.studies.planning import Plan, Run
 from reid_jax.studies.tabulating import tabulate_counts, tabulate_scores
 from reid_jax.training.run import train
 from reid_jax.training.run_folder import FolderInUseError, RunFolder
+
+MARKER = ".study"
+REPORT_FILES = ("results.json", "report.html", "tables.md", "figure-*.svg")
 
 
 def study(
@@ -43,11 +46,15 @@ def study(
     if part and not 0 <= part[0] < part[1]:
         raise ReidError(f"There is no part {part[0]} of {part[1]}. Parts count from 0.")
     folder = Path(workdir).expanduser()
-    if not (folder / "runs").is_dir() and any((folder / name).exists() for name in ("results.json", "report.html")):
-        raise ReidError(f"{folder} is not a study's folder, and its results would be overwritten. Choose another.")
+    taken = [path.name for pattern in REPORT_FILES for path in folder.glob(pattern)]
+    if taken and not (folder / MARKER).exists():
+        raise ReidError(
+            f"{folder} is not a study's folder, and its {some_of(taken)} would be overwritten. Choose another."
+        )
     runtime.keep_compiled_programs()
     plan = Plan(described if seeds is None else dataclasses.replace(described, seeds=seeds), folder, overrides or {})
     (folder / "runs").mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
 
     errors = {}
     for run in [] if report_only else plan.runs[slice(part[0], None, part[1]) if part else slice(None)]:
@@ -57,7 +64,7 @@ def study(
                 _complete(plan, run, devices)
             except FolderInUseError:
                 log.info("another process is training it")
-            except ReidError as error:
+            except (ReidError, OSError) as error:
                 log.error("it failed: %s", error)
                 errors[run.number] = str(error)
 
@@ -91,7 +98,7 @@ def _state(plan: Plan, run: Run) -> str:
 def _complete(plan: Plan, run: Run, devices: int | None) -> None:
     if run.folder and not RunFolder(run.folder).is_finished():
         train(run.config, run.folder, devices=devices)
-    measure(plan, run)
+    measure(plan, run, devices)
     gc.collect()  # The next run needs the device memory.
 
 

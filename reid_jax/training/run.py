@@ -33,6 +33,7 @@ from reid_jax.training.starting_point import starting_point
 from reid_jax.training.task import ReidTask, build_architecture, build_sampler, data_of
 
 
+@runtime.explaining_lack_of_memory("Lower batch_size or the image size, or set run.rematerialise=true.")
 def train(
     config: ConfigDict | Mapping[str, Any] | str | Path, workdir: str | Path, *, devices: int | None = None
 ) -> list[Result]:
@@ -117,7 +118,7 @@ class _Run:
         run_loop(task, state, self.progress, plan, self.folder)
 
     def evaluate(self) -> list[Result]:
-        model = load(self.folder.path, precision=self.config.precision)
+        model = load(self.folder.path, precision=self.config.precision, devices=len(self.devices.local))
         if self.progress.validation:
             log.info("step %d is the best by validation mAP, and is the run's model", model.step)
         results = [score_embeddings(embed_test_set(model, s), Scoring(diagnose=True)) for s in self.data.test]
@@ -137,7 +138,13 @@ class _Run:
         self.folder.describe(self.architecture, self.preprocessing, self.data.labels(), self.trained_on)
 
     def _score(self, variables: Tree, test_sets: list[TestSet]) -> list[dict[str, float]]:
-        model = Model(self.architecture, self.preprocessing, variables, precision=self.config.precision)
+        model = Model(
+            self.architecture,
+            self.preprocessing,
+            variables,
+            precision=self.config.precision,
+            device_count=len(self.devices.local),
+        )
         results = [score_embeddings(embed_test_set(model, s, cache=False), Scoring()) for s in test_sets]
         return [{metric: result[metric] for metric in METRICS} for result in results]
 
