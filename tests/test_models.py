@@ -1,15 +1,16 @@
 import json
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import reid, write_image
+from helpers import assert_trees_close, reid, write_image
 from PIL import Image
 
 import reid_jax
 from reid_jax import ReidError
-from reid_jax.models import layers
+from reid_jax.models import convolutions
 from reid_jax.models.backbones import BACKBONES
 from reid_jax.models.conversion import part_of, to_state_dict
 from reid_jax.models.network import Architecture, GeneralisedMean, Network, Preprocessing
@@ -137,8 +138,34 @@ def test_pickled_code_is_never_run(torch, tmp_path):
 def test_convolution_as_a_product_is_the_same(size, stride, height, width):
     rng = np.random.default_rng(0)
     x, kernel = rng.normal(size=(2, height, width, 5)), rng.normal(size=(size, size, 5, 6))
-    np.testing.assert_allclose(
-        layers.convolve_as_product(x, kernel, stride), layers.convolve(x, kernel, stride), atol=1e-5
+    assert_same_with_gradients(
+        *(partial(f, stride=stride) for f in (convolutions.as_product, convolutions.direct)), x, kernel
+    )
+
+
+def assert_same_with_gradients(fast, plain, *inputs):
+    def outcome(function):
+        output, pull_back = jax.vjp(function, *inputs)
+        return output, pull_back(np.random.default_rng(1).normal(size=output.shape).astype(np.float32))
+
+    assert_trees_close(outcome(fast), outcome(plain), 2e-5)
+
+
+@pytest.mark.parametrize(("height", "width"), [(8, 4), (7, 7), (3, 5)])
+def test_winograd_is_the_same(height, width):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=(3, height, width, 128)), rng.normal(size=(3, 3, 128, 40))
+    assert_same_with_gradients(convolutions.winograd, partial(convolutions.direct, stride=1), x, kernel)
+
+
+def test_accelerators_pool_as_the_cpu_does(monkeypatch):
+    def on_accelerator(x):
+        with monkeypatch.context() as patch:
+            patch.setattr(convolutions, "on_cpu", lambda: False)
+            return convolutions.max_pool(x)
+
+    assert_same_with_gradients(
+        convolutions.max_pool, on_accelerator, np.random.default_rng(0).normal(size=(2, 7, 6, 3))
     )
 
 

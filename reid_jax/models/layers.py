@@ -4,11 +4,10 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from reid_jax.runtime import on_cpu
+from reid_jax.models.convolutions import convolve
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,28 +55,7 @@ class Conv(nn.Module):
     stride: int = 1
 
     @nn.compact
-    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B h w features"]:
+    def __call__(self, x: Float[Array, "B H W C"], train: bool) -> Float[Array, "B h w features"]:
         init = nn.initializers.variance_scaling(2.0, "fan_out", "uniform")
         kernel = self.param("kernel", init, (self.size, self.size, x.shape[-1], self.features)).astype(x.dtype)
-        # On the CPU, XLA's convolution is 3 times slower than a product at 1×1, and 100 times on narrow maps.
-        if on_cpu() and (self.size == 1 or x.shape[2] < 3 * self.stride):
-            return convolve_as_product(x, kernel, self.stride)
-        return convolve(x, kernel, self.stride)
-
-
-def convolve(x: Float[Array, "B H W C"], kernel: Float[Array, "k k C F"], stride: int) -> Float[Array, "B h w F"]:
-    pad = len(kernel) // 2
-    return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), [(pad, pad)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-
-
-def convolve_as_product(
-    x: Float[Array, "B H W C"], kernel: Float[Array, "k k C F"], stride: int
-) -> Float[Array, "B h w F"]:
-    size, pad, (height, width) = len(kernel), len(kernel) // 2, x.shape[1:3]
-    padded = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
-    shifts = [padded[:, i : i + height : stride, j : j + width : stride] for i in range(size) for j in range(size)]
-    patches = jnp.concatenate(shifts, axis=-1)
-    product = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(patches.shape[-1], -1)
-    return product.reshape(*patches.shape[:3], -1)
+        return convolve(x, kernel, self.stride, train)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from reid_jax.models.convolutions import max_pool
 from reid_jax.models.layers import Compute, Conv, Features
 from reid_jax.models.style import instance_norm, mix_styles
 
@@ -28,14 +29,14 @@ class Block(nn.Module):
             convolutions = [(self.width, 3, self.stride), (self.width, 3, 1)]
         y = x
         for number, (features, size, stride) in enumerate(convolutions, 1):
-            y = Conv(features, size, stride, name=f"conv{number}")(nn.relu(y) if number > 1 else y)
+            y = Conv(features, size, stride, name=f"conv{number}")(nn.relu(y) if number > 1 else y, train)
             if self.ibn == "a" and number == 1:
                 norms = instance_norm("bn1.IN", self.compute), self.compute.batch_norm("bn1.BN", train)
                 y = jnp.concatenate([norm(half) for norm, half in zip(norms, jnp.split(y, 2, -1), strict=True)], -1)
             else:
                 y = self.compute.batch_norm(f"bn{number}", train)(y)
         if x.shape != y.shape:
-            x = Conv(y.shape[-1], 1, self.stride, name="downsample.0")(x)
+            x = Conv(y.shape[-1], 1, self.stride, name="downsample.0")(x, train)
             x = self.compute.batch_norm("downsample.1", train)(x)
         return nn.relu(instance_norm("IN", self.compute)(x + y) if self.ibn == "b" else x + y)
 
@@ -52,8 +53,7 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, images: Float[Array, "B H W 3"], train: bool) -> Features:
         norm = instance_norm("bn1", self.compute) if self.ibn == "b" else self.compute.batch_norm("bn1", train)
-        x = nn.relu(norm(Conv(self.width, 7, 2, name="conv1")(images)))
-        x = nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
+        x = max_pool(nn.relu(norm(Conv(self.width, 7, 2, name="conv1")(images, train))))
         for stage, (depth, stride) in enumerate(zip(self.depths, (1, 2, 2, self.last_stride), strict=True), 1):
             for index in range(depth):
                 has_ibn = stage in IBN_A_STAGES if self.ibn == "a" else stage in IBN_B_STAGES and index == depth - 1
