@@ -125,5 +125,5 @@ assert not sys.modules.keys() & ["torch", "tensorflow"]
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    [before] = json.loads((tmp_path / "demo/run.json").read_text())["before_training"]
-    assert before["map"] < 15 and json.loads(done.stdout)[0]["map"] > 50
+    [result] = json.loads(done.stdout)
+    assert result["before_training"]["map"] < 15 and result["map"] > 50

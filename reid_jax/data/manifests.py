@@ -13,10 +13,13 @@ from reid_jax.errors import ReidError, unknown
 
 REQUIRED_COLUMNS = ("path", "identity")
 COLUMNS = (*REQUIRED_COLUMNS, *OPTIONAL_LABELS, "split")
+MAX_BYTES = 10**9
 LOOKALIKES = {"cam": "camera", "tracklet": "tracklet", "cloth": "clothes"}
 
 
 def read_manifest(manifest: Path) -> Dataset:
+    if manifest.stat().st_size > MAX_BYTES:
+        raise ReidError(f"{manifest} is over {MAX_BYTES / 1e9:.0f} GB, which is too large for a manifest.")
     folder = manifest.parent.resolve()
     listed: list[ImageFile] = []
     first_line: dict[tuple[str, str], int] = {}
@@ -33,8 +36,7 @@ def read_manifest(manifest: Path) -> Dataset:
             raise ReidError(f"{where}: {path} is already listed on line {earlier}. Delete one of the rows.")
         if (other := identity_of.setdefault(path, cells["identity"])) != cells["identity"]:
             raise ReidError(f"{where}: {path} is '{cells['identity']}' here but '{other}' on an earlier line.")
-        labels = (cells.get(name, "") for name in OPTIONAL_LABELS)
-        listed.append(ImageFile(path, cells["identity"], *labels, split=split))  # type: ignore[arg-type,misc]
+        listed.append(ImageFile(path, split=split, is_distractor=False, **cells))
     if not listed:
         raise ReidError(f"{manifest} has a header but lists no images.")
     return dataset_of_files(manifest, listed)
@@ -50,18 +52,7 @@ def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:
         raise ReidError(f'{manifest} is not a UTF-8 CSV file ({error}). Save it as "CSV UTF-8".') from error
     if not header:
         raise ReidError(f"{manifest} has no header line that names the columns path and identity.")
-    for name in COLUMNS:
-        if header.count(name) > 1:
-            raise ReidError(f"{manifest} has two columns called {name}. Keep one.")
-    for index, name in enumerate(header):
-        if name and name not in COLUMNS:
-            values = {cells[index].lower() for _, cells in rows if len(cells) > index} - {""}
-            # Ignoring one of these would silently change the protocol or the split.
-            meant = [label for start, label in LOOKALIKES.items() if name.startswith(start)]
-            meant += ["split"] if values & set(USER_SPLITS) else []
-            if meant and meant[0] not in header:
-                raise ReidError(f"{manifest} has a column '{name}'. Rename it to '{meant[0]}', or remove it.")
-            log.info("ignoring the column '%s' of %s", name, manifest)
+    _check_columns(manifest, header, [cells for _, cells in rows])
 
     for line, cells in rows:
         if any(cells[len(header) :]):
@@ -69,6 +60,19 @@ def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:
         if any(cells) and [cell.lower() for cell in cells] != header:
             row = dict(zip(header, cells, strict=False))
             yield line, {name: row.get(name, "") for name in COLUMNS if name in header}
+
+
+def _check_columns(manifest: Path, header: list[str], rows: list[list[str]]) -> None:
+    for index, name in enumerate(header):
+        if name in COLUMNS and header.count(name) > 1:
+            raise ReidError(f"{manifest} has two columns called {name}. Keep one.")
+        if name and name not in COLUMNS:
+            # Ignoring one of these would silently change the protocol or the split.
+            meant = [label for start, label in LOOKALIKES.items() if name.startswith(start)]
+            meant += ["split"] * any(cells[index].lower() in USER_SPLITS for cells in rows if len(cells) > index)
+            if meant and meant[0] not in header:
+                raise ReidError(f"{manifest} has a column '{name}'. Rename it to '{meant[0]}', or remove it.")
+            log.info("ignoring the column '%s' of %s", name, manifest)
 
 
 def _table(text: str, delimiter: str) -> tuple[list[str], list[tuple[int, list[str]]]] | None:

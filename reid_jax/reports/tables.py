@@ -45,6 +45,8 @@ def display_rows(results: Sequence[Row]) -> tuple[list[dict[str, Any]], list[str
             row[heading] = f"{result[metric]:.1f}{spread}"
             if metric == "map":
                 row["95% interval"] = _interval(result["interval"], ".1f")
+        if before := result.get("before_training"):
+            row["mAP untrained"] = f"{before['map']:.1f}"
         if difference := result.get("difference"):
             row["mAP less baseline"] = f"{difference['map']:+.1f} ({_interval(difference['interval'], '+.1f')})"
         row |= {"queries": round(result["queries_scored"], 1), "no match": round(result["queries_without_match"], 1)}

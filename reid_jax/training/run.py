@@ -122,6 +122,8 @@ class _Run:
         if self.progress.validation:
             log.info("step %d is the best by validation mAP, and is the run's model", model.step)
         results = [score_embeddings(embed_test_set(model, s), Scoring(diagnose=True)) for s in self.data.test]
+        for row, scores in enumerate(self.folder.record()["before_training"]):
+            results[row] = results[row].adding(before_training=scores)
         if results:
             # Run folders get passed around as models, so only drawn people are pictured in them.
             drawn = [test_set for test_set in self.data.test if test_set.dataset.origin == "demo"]
