@@ -6,7 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tabulate import tabulate
+import tabulate
+
+tabulate.MIN_PADDING = 0  # A row of results should fit a terminal.
 
 Row = Mapping[str, Any]
 SCORE_HEADINGS = {
@@ -27,7 +29,7 @@ def plain_table(rows: Sequence[Row], style: str = "simple") -> str:
         "right" if all(re.match(r"$|…|none$|[-+]?\d", cell) for cell in column) else "left"
         for column in zip(*cells, strict=True)
     ]
-    return tabulate(cells, headings, style, disable_numparse=True, colalign=alignment)
+    return tabulate.tabulate(cells, headings, style, disable_numparse=True, colalign=alignment)
 
 
 def display_rows(results: Sequence[Row]) -> tuple[list[dict[str, Any]], list[str]]:
