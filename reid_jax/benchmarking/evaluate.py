@@ -14,7 +14,7 @@ from reid_jax.data.records import TestSet
 from reid_jax.errors import ReidError
 from reid_jax.evaluation.results import Result
 from reid_jax.evaluation.scoring import Scoring, score_embeddings
-from reid_jax.reports.outputs import check_outputs, write_outputs
+from reid_jax.reports.outputs import check_outputs, needs_diagnosis, write_outputs
 from reid_jax.retrieval.model import Model, load
 from reid_jax.training.model_folder import ModelFolder
 
@@ -51,7 +51,7 @@ def evaluate(
     paths = check_outputs(outputs)
     if inputs := {path.resolve() for path in paths} & {Path(name).expanduser().resolve() for name in _listed(datasets)}:
         raise ReidError(f"{inputs.pop()} is a dataset, and would be overwritten. Choose another output.")
-    scoring_options.setdefault("diagnose", any(path.suffix == ".html" for path in paths))
+    scoring_options.setdefault("diagnose", needs_diagnosis(paths))
     scoring = Scoring(**scoring_options)
     runtime.compute_dtype(precision)
     parallel.Devices.of_this_process(devices)

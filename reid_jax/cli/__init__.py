@@ -19,7 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     options.overrides = rest
     try:
-        return options.run(options) or 0
+        options.run(options)
+        return 0
     except (ReidError, OSError) as error:
         print(f"error: {error}", file=sys.stderr, flush=True)
         if getattr(options, "distributed", False):

@@ -12,7 +12,7 @@ DATASET_HELP = "a builder's name, an image folder or a CSV manifest"
 
 
 def add_command(
-    commands: Commands, name: str, run: Callable[[argparse.Namespace], int | None], *, prints: bool = True
+    commands: Commands, name: str, run: Callable[[argparse.Namespace], None], *, prints: bool = True
 ) -> argparse.ArgumentParser:
     """A subcommand that `run`'s docstring describes. One that `prints` figures takes --json."""
     summary = (run.__doc__ or "").partition("\n")[0]

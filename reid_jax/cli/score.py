@@ -21,10 +21,10 @@ def score(options: argparse.Namespace) -> None:
     """
     import reid_jax
     from reid_jax.reports import tables
-    from reid_jax.reports.outputs import check_outputs, write_outputs
+    from reid_jax.reports.outputs import check_outputs, needs_diagnosis, write_outputs
 
     paths = check_outputs(options.output)
-    chosen = scoring_options(options) | {"diagnose": any(path.suffix == ".html" for path in paths)}
+    chosen = scoring_options(options) | {"diagnose": needs_diagnosis(paths)}
     results = [reid_jax.score(options.file, **chosen)]
     if options.baseline:
         baseline = reid_jax.score(options.baseline, **chosen)

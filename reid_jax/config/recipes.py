@@ -56,3 +56,8 @@ def completed(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
         tuple(map(str, result.data.test)),
     )
     return result
+
+
+def resolved(config: ConfigDict | Mapping[str, Any] | str | Path) -> ConfigDict:
+    """A locked config of one's own, from a config, a bundled recipe's name or a recipe file."""
+    return recipe(config) if isinstance(config, str | Path) else completed(config)

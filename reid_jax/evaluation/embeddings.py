@@ -1,7 +1,6 @@
 """Embeddings with their labels, and the `.npz` format that holds them."""
 
 import dataclasses
-import functools
 import json
 import zipfile
 import zlib
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Int
 
 from reid_jax import files
 from reid_jax.console import log
@@ -47,14 +47,14 @@ class Embeddings:
     protocol: Protocol
     origin: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    @functools.cached_property
-    def is_one_set(self) -> bool:
-        """Whether the queries are the gallery's own images, in any order."""
-        keys = self.query_labels.key, self.gallery_labels.key
-        if keys[0] is None or keys[1] is None or len(keys[0]) != len(keys[1]):
-            return False
-        ours, theirs = np.argsort(keys[0]), np.argsort(keys[1])
-        return np.array_equal(keys[0][ours], keys[1][theirs]) and np.array_equal(self.query[ours], self.gallery[theirs])
+    def rows_in_gallery(self) -> Int[np.ndarray, "Q"] | None:
+        """Each query's own row in the gallery, if the two sides are one set of images in any order."""
+        keys, gallery_keys = self.query_labels.key, self.gallery_labels.key
+        if keys is None or gallery_keys is None or len(keys) != len(gallery_keys):
+            return None
+        rows = np.argsort(gallery_keys)[np.argsort(np.argsort(keys))]
+        is_one_set = np.array_equal(keys, gallery_keys[rows]) and np.array_equal(self.query, self.gallery[rows])
+        return rows if is_one_set else None
 
     def subset(self, queries: np.ndarray, gallery: np.ndarray) -> Self:
         return dataclasses.replace(
@@ -192,13 +192,9 @@ def _column(values: Any, name: str, length: int) -> np.ndarray:
         if not ((column == column.round()) & (abs(column) < 2.0 ** (np.finfo(column.dtype).nmant + 1))).all():
             raise ReidError(f"{name} are floats that are not exact whole numbers. Save integers or strings.")
         return column.astype(np.int64)
-    return (
-        column
-        if column.dtype.kind in "iu"
-        else np.strings.decode(column)
-        if column.dtype.kind == "S"
-        else column.astype(str)
-    )
+    if column.dtype.kind == "S":
+        return np.strings.decode(column)
+    return column if column.dtype.kind in "iu" else column.astype(str)
 
 
 def _refuse_near_misses(names: list[str]) -> None:

@@ -41,10 +41,12 @@ class RerankedDistances(Distances):
         settings: Rerank,
         block_size: int | None,
     ) -> None:
-        sides = [embeddings.gallery] if embeddings.is_one_set else [embeddings.query, embeddings.gallery]
+        queries, sides = embeddings.rows_in_gallery(), [embeddings.gallery]
+        if queries is None:  # Only a leave-one-out set is pooled once.
+            queries, sides = np.arange(len(embeddings.query)), [embeddings.query, embeddings.gallery]
         pool = as_seen(np.concatenate(sides), distance)
         encodings, farthest = _encodings(pool, settings, block_size)
-        queries, gallery = _pooled_rows_of_queries(embeddings), slice(len(pool) - len(embeddings.gallery), None)
+        gallery = slice(len(pool) - len(embeddings.gallery), None)
         super().__init__(pool[queries], pool[gallery], "euclidean", order, block_size)
         self._weight, self._farthest = settings.weight, farthest[queries] * self.space.scale**2
         self._query_encodings = encodings[queries]
@@ -65,13 +67,6 @@ class RerankedDistances(Distances):
             return _blend(squared, farthest, overlap, self._weight)
 
         return tile
-
-
-def _pooled_rows_of_queries(embeddings: Embeddings) -> Int[np.ndarray, "Q"]:
-    keys, gallery_keys = embeddings.query_labels.key, embeddings.gallery_labels.key
-    if keys is None or gallery_keys is None or not embeddings.is_one_set:
-        return np.arange(len(embeddings.query))
-    return np.argsort(gallery_keys)[np.argsort(np.argsort(keys))]
 
 
 @jax.jit

@@ -41,3 +41,7 @@ def write_outputs(
             text = TABLE_FORMATS[path.suffix](results)
         with files.replacing(path) as file:
             file.write(text.encode())
+
+
+def needs_diagnosis(paths: Sequence[Path]) -> bool:
+    return any(path.suffix == ".html" for path in paths)

@@ -31,6 +31,9 @@ class Row:
     published: Published = field(default_factory=dict)
     recipe: str | ConfigDict | None = None
 
+    def is_scored_on(self, target: str) -> bool:
+        return self.targets is None or target in self.targets
+
 
 @dataclasses.dataclass(frozen=True)
 class Best:
@@ -66,7 +69,7 @@ class Table:
         """Every row that needs a run, with each of its targets."""
         for entry in self.rows:
             for row in entry.rows if isinstance(entry, Best) else [entry]:
-                yield from ((row, target) for target in self.targets if row.targets is None or target in row.targets)
+                yield from ((row, target) for target in self.targets if row.is_scored_on(target))
 
 
 @dataclasses.dataclass(frozen=True)

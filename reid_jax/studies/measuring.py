@@ -43,4 +43,5 @@ def _path(plan: Plan, run: Run, measurement: Measurement) -> Path | None:
     if not (run.folder and (test_set := plan.test_set(measurement))):
         return None
     method = dataclasses.asdict(dataclasses.replace(measurement.scoring, protocol=test_set.protocol))
-    return run.folder / "scores" / f"{files.fingerprint(test_set.fingerprint(), method)}.json"
+    data = plan.test_fingerprint(measurement.target, measurement.split)
+    return run.folder / "scores" / f"{files.fingerprint(data, method)}.json"

@@ -14,15 +14,16 @@ from reid_jax import files
 from reid_jax.config.checks import check
 from reid_jax.config.defaults import default_config
 from reid_jax.config.overrides import differences, override
-from reid_jax.config.recipes import completed, recipe
+from reid_jax.config.recipes import resolved
 from reid_jax.data.datasets import open_dataset, why_unavailable
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.records import Dataset, TestSet
 from reid_jax.errors import ReidError
 from reid_jax.evaluation.scoring import Scoring
 from reid_jax.retrieval.model import load
-from reid_jax.studies.description import DomainMap, Row, Study, Table
+from reid_jax.studies.description import AVERAGE, DomainMap, Row, Study, Table
 from reid_jax.training.run import check_scoring
+from reid_jax.training.run_folder import FREE_TO_CHANGE
 from reid_jax.training.task import build_sampler, data_of
 
 
@@ -59,6 +60,8 @@ class Plan:
         self._why_unavailable = functools.cache(why_unavailable)
         self._weight_digests = functools.cache(_weight_digests)
         self._open = functools.cache(open_dataset)
+        # Every cell of every table asks for this, and it hashes all the labels of a test set.
+        self.test_fingerprint = functools.cache(lambda target, split: self._open(target).test_set(split).fingerprint())
         for section in study.sections:
             if isinstance(section, Table):
                 self._add_table(section)
@@ -84,8 +87,7 @@ class Plan:
         return runs
 
     def config_of(self, row: Row, seed: int = 0) -> ConfigDict:
-        base = self.study.recipe if row.recipe is None else row.recipe
-        config = recipe(base) if isinstance(base, str | Path) else completed(base)
+        config = resolved(self.study.recipe if row.recipe is None else row.recipe)
         override(config, {"seed": seed, **row.changes, **self._overrides})
         config.data.update(train=tuple(sorted(map(str, config.data.train))), test=("none",))
         return config
@@ -110,7 +112,7 @@ class Plan:
         return not lacking
 
     def _add_table(self, table: Table) -> None:
-        if unknown := {t for row, _ in table.cells() for t in row.published} - {*table.targets, "average"}:
+        if unknown := {t for row, _ in table.cells() for t in row.published} - {*table.targets, AVERAGE}:
             raise ReidError(f"'{table.title}' has published figures for {unknown.pop()}, which is not a target of it.")
         for row, target in table.cells():
             for run in self.runs_of(row):
@@ -136,7 +138,7 @@ class Plan:
 def _settings(config: ConfigDict) -> dict[str, Any]:
     """Only what differs from the defaults, so that a later release's new keys rename no run."""
     changed = differences(default_config(), config)
-    return {key: new for key, (_, new) in changed.items() if not key.startswith(("run.", "data.train", "data.test"))}
+    return {key: new for key, (_, new) in changed.items() if not key.startswith(FREE_TO_CHANGE)}
 
 
 def _weight_digests(weights: str) -> list[int]:

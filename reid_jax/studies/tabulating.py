@@ -22,7 +22,7 @@ def tabulate_scores(plan: Plan, table: Table) -> dict[str, Any]:
         members = entry.rows if isinstance(entry, Best) else [entry]
         measured: dict[str, Cell | None] = {}
         for target in table.targets:
-            cells = [_cell(plan, table, row, target) for row in members if row.targets is None or target in row.targets]
+            cells = [_cell(plan, table, row, target) for row in members if row.is_scored_on(target)]
             if cells:
                 measured[target] = _best(cells) if isinstance(entry, Best) else cells[0]
         if table.average and len(measured) == len(table.targets):

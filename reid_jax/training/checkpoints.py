@@ -94,7 +94,7 @@ def write(folder: Path, state: Tree, progress: Progress, keep: int = 0) -> None:
 
 
 class BackgroundWriter:
-    """Writes one checkpoint at a time while training goes on. Leaving the context waits for the last."""
+    """Writes one checkpoint at a time while training goes on. Closing it waits for the last."""
 
     def __init__(self, folder: Path, keep: int) -> None:
         self._folder, self._keep = folder, keep

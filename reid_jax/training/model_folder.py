@@ -56,9 +56,6 @@ class ModelFolder:
         stored = self._description()["preprocessing"]
         return Preprocessing(**stored | {"mean": tuple(stored["mean"]), "std": tuple(stored["std"])})
 
-    def labels(self) -> list[dict[str, Any]]:
-        return self._description()["labels"]
-
     def trained_on(self) -> TrainedOn:
         return TrainedOn.load(self.path / "trained_on.npz")
 

@@ -14,7 +14,7 @@ from reid_jax import parallel, runtime
 from reid_jax.arrays import Tree
 from reid_jax.benchmarking.embedding import embed_test_set, require_a_match
 from reid_jax.config.checks import check
-from reid_jax.config.recipes import completed, recipe
+from reid_jax.config.recipes import resolved
 from reid_jax.console import log
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.records import TestSet
@@ -43,7 +43,7 @@ def train(
         config: A config, a bundled recipe's name or a recipe file.
         devices: How many to train on, over all processes. By default, the most that divide the batch.
     """
-    config = recipe(config) if isinstance(config, str | Path) else completed(config)
+    config = resolved(config)
     check(config)
     runtime.keep_compiled_programs()
     if not parallel.is_leader():

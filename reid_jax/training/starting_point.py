@@ -41,10 +41,13 @@ def starting_point(weights: str, architecture: Architecture, height: int, width:
     variables: Tree = {collection: {} for collection in template}
     if (path := Path(weights).expanduser()).is_dir():
         folder = ModelFolder(path)
-        if folder.architecture().ibn not in ("none", architecture.ibn):
-            raise ReidError(f"{weights} has model.ibn '{folder.architecture().ibn}'. Set the same.")
-        if (theirs := folder.architecture().backbone) != architecture.backbone:
-            raise ReidError(f"{weights} is a {theirs}, not a {architecture.backbone}. Set model.backbone to that.")
+        theirs = folder.architecture()
+        if theirs.ibn not in ("none", architecture.ibn):
+            raise ReidError(f"{weights} has model.ibn '{theirs.ibn}'. Set the same.")
+        if theirs.backbone != architecture.backbone:
+            raise ReidError(
+                f"{weights} is a {theirs.backbone}, not a {architecture.backbone}. Set model.backbone to that."
+            )
         stored, source, trained_on = (
             folder.variables(folder.selected_step()),
             folder.preprocessing(),
