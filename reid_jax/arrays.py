@@ -13,3 +13,10 @@ Strings: TypeAlias = NDArray[np.str_]
 
 Tree: TypeAlias = Any
 """Nested dictionaries of arrays."""
+
+Inputs: TypeAlias = dict[str, Any]
+"""What a network takes, for one image or for a batch.
+
+"pixels" is [H, W, 3] RGB from 0 to 255. Where a model has them: "edges" is [H, W, 1] from 0 to 255, and "keypoints"
+is [18, 3], each joint's x and y as fractions of the image, and a confidence; all 0 for a joint that was not found.
+"""

@@ -1,7 +1,8 @@
 """The error that users are meant to read."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class ReidError(Exception):
@@ -21,3 +22,12 @@ def some_of(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+@contextlib.contextmanager
+def needs_extra(subject: str, extra: str) -> Iterator[None]:
+    """Goes around the import of an optional library."""
+    try:
+        yield
+    except ImportError as error:
+        raise ReidError(f'{subject} needs the extra `{extra}`: `pip install "reid-jax[{extra}]"` ({error}).') from error

@@ -24,9 +24,8 @@ from reid_jax.training.checkpoints import Progress
 from reid_jax.training.loop import Plan, run_loop
 from reid_jax.training.metrics_log import read_metrics
 from reid_jax.training.model_folder import ModelFolder
-from reid_jax.training.run_data import open_run_data
 from reid_jax.training.starting_point import starting_point
-from reid_jax.training.task import ReidTask, build_architecture, build_sampler
+from reid_jax.training.task import ReidTask, build_architecture, build_sampler, data_of
 
 
 def bare_rate(task: ReidTask, state: Tree, steps: int) -> float:
@@ -56,10 +55,11 @@ def main() -> None:
     runtime.keep_compiled_programs()
 
     config = reid_jax.recipe(options.recipe)
-    mixture = open_run_data([f"demo/street-{options.identities}"]).mixture
+    config.data.update(train=(f"demo/street-{options.identities}",), test=("none",))
+    data = data_of(config)
     start = starting_point("none", build_architecture(config, 0), config.data.height, config.data.width)
     devices = parallel.Devices.for_batch(config.batch_size)
-    task = ReidTask(config, mixture, build_sampler(config, mixture), start.preprocessing, devices)
+    task = ReidTask(config, data, build_sampler(config, data.mixture), start.preprocessing, devices)
     state = parallel.to_host(jax.jit(task.new_state)({}))
 
     def fresh() -> Tree:

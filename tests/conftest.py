@@ -51,9 +51,10 @@ def torch():
 
 
 @pytest.fixture(scope="session")
-def timm(torch):
-    # A CPU build of PyTorch lacks the operators that PyPI's torchvision declares on import.
-    if "+cpu" in torch.__version__:
-        for operator in ("nms", "qnms"):
-            torch.library.define(f"torchvision::{operator}", "(Tensor dets, Tensor scores, float iou) -> Tensor")
-    return pytest.importorskip("timm")
+def peers(torch):
+    return pytest.importorskip("peers")
+
+
+@pytest.fixture(scope="session")
+def timm(peers):
+    return peers.timm

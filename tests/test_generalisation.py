@@ -8,6 +8,7 @@ from helpers import assert_trees_close, final_variables, tiny_config, write_peop
 import reid_jax
 from reid_jax import ReidError
 from reid_jax.data.samplers import BalancedSampler
+from reid_jax.models.layers import Compute
 from reid_jax.models.network import Architecture, Network
 from reid_jax.models.style import mix_styles
 from reid_jax.training.starting_point import starting_point
@@ -50,7 +51,9 @@ def test_ibn_matches_pytorch_from_its_own_weights_and_from_plain_ones(ibn, torch
         images = torch.tensor((pixels / 255 - start.preprocessing.mean) / start.preprocessing.std).float()
         expected = model.eval()(images.permute(0, 3, 1, 2)).detach()
         np.testing.assert_allclose(
-            jax.jit(Network(architecture, start.preprocessing).embed)(start.variables, pixels), expected, atol=1e-4
+            jax.jit(Network(architecture, start.preprocessing).embed)(start.variables, {"pixels": pixels}),
+            expected,
+            atol=1e-4,
         )
 
 
@@ -63,7 +66,9 @@ def test_mixstyle_moves_each_images_statistics_towards_a_partners_and_keeps_its_
     def style(images):
         return np.concatenate([images.mean((1, 2)), images.std((1, 2))], axis=1)
 
-    results = np.asarray(jax.vmap(lambda key: mix_styles(key, x, 0.5, None))(jax.random.split(jax.random.key(0), 100)))
+    results = np.asarray(
+        jax.vmap(lambda key: mix_styles(key, x, 0.5, Compute()))(jax.random.split(jax.random.key(0), 100))
+    )
     changed = results[(results != x).any((1, 2, 3, 4))]
     assert 35 < len(changed) < 65
     moves = style(changed[0]) - style(x)

@@ -1,19 +1,18 @@
 import json
-from functools import partial
 
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import assert_trees_close, reid, write_image
+from helpers import reid, write_image
 from PIL import Image
 
 import reid_jax
 from reid_jax import ReidError
-from reid_jax.models import convolutions
 from reid_jax.models.backbones import BACKBONES
 from reid_jax.models.conversion import part_of, to_state_dict
-from reid_jax.models.network import Architecture, GeneralisedMean, Network, Preprocessing
+from reid_jax.models.network import Architecture, Network, Preprocessing
+from reid_jax.models.pooling import GeneralisedMean
 from reid_jax.training.starting_point import starting_point
 
 NARROW = Architecture("resnet10_narrow")
@@ -21,7 +20,7 @@ NARROW = Architecture("resnet10_narrow")
 
 def features(weights, architecture, pixels):
     start = starting_point(str(weights), architecture, *pixels.shape[1:3])
-    outputs = jax.jit(Network(architecture, start.preprocessing).apply)(start.variables, pixels)
+    outputs = jax.jit(Network(architecture, start.preprocessing).apply)(start.variables, {"pixels": pixels})
     return np.asarray(outputs.pooled), start.preprocessing
 
 
@@ -35,44 +34,30 @@ def pixels_of(height, width):
     return np.random.default_rng(0).integers(0, 256, (2, height, width, 3), np.uint8)
 
 
-@pytest.mark.parametrize("name", [name for name, backbone in BACKBONES.items() if backbone.weights])
-def test_every_backbone_matches_timm(name, torch, timm, tmp_path):
-    torch.manual_seed(0)
-    timm_name = BACKBONES[name].weights.removeprefix("timm/").partition(".")[0]
-    size = {"img_size": 48} if "patch" in name else {}
-    model = timm.create_model(timm_name, **size)
-    for tensor_name, tensor in model.state_dict().items():
-        if tensor.ndim == 1:  # Fresh norms and biases are constants, which would hide a mix-up.
-            is_scale = tensor_name.endswith(("weight", "running_var"))
-            tensor.copy_(torch.rand_like(tensor) * 0.2 + 0.5 if is_scale else torch.randn_like(tensor) * 0.1)
-    torch.save(model.state_dict(), path := tmp_path / "weights.pth")
-    pixels = pixels_of(48, 48)
-    actual, preprocessing = features(path, Architecture(name, last_stride=2, neck="none"), pixels)
-    path.unlink()
-    published = timm.get_pretrained_cfg(BACKBONES[name].weights.removeprefix("timm/"))
-    assert preprocessing == Preprocessing(48, 48, published.interpolation, published.mean, published.std)
-    np.testing.assert_allclose(actual, timm_features(torch, model, pixels, published.mean, published.std), atol=1e-4)
-
-
 @pytest.mark.parametrize(
     ("name", "weights", "size"),
     [
         ("resnet18", "timm/resnet18.a1_in1k", (96, 48)),
         ("resnet50", "timm/resnet50.tv_in1k", (256, 128)),
         ("deit_tiny_patch16", "timm/deit_tiny_patch16_224.fb_in1k", (256, 128)),
+        ("densenet121", "timm/densenet121.tv_in1k", (128, 64)),
+        ("mobilenet_v3_small", "timm/mobilenetv3_small_100.lamb_in1k", (128, 64)),
+        ("dinov2_small_patch14", "facebook/dinov2-small", (126, 70)),
         ("deit_tiny_patch16", "timm/deit_tiny_patch16_224.fb_in1k", (100, 50)),
     ],
 )
 def test_hub_weights_match_timm_at_reid_sizes(name, weights, size, torch, timm):
     pixels = pixels_of(*size)
     try:
-        actual, preprocessing = features(weights, Architecture(name, last_stride=1, neck="none"), pixels)
+        actual, preprocessing = features(weights, Architecture(name, 1 if "resnet" in name else 2, neck="none"), pixels)
     except ReidError as error:
         if "Cannot get" not in str(error):
             raise
         pytest.skip("the hub is out of reach")
     options = {"img_size": size} if "patch" in name else {}
-    model = timm.create_model(weights.removeprefix("timm/"), pretrained=True, **options)
+    model = timm.create_model(
+        (weights if "timm/" in weights else BACKBONES[name].weights).removeprefix("timm/"), pretrained=True, **options
+    )
     for module in model.layer4[0].modules() if "resnet" in name else []:
         if isinstance(module, torch.nn.Conv2d):
             module.stride = (1, 1)
@@ -130,43 +115,6 @@ def test_pickled_code_is_never_run(torch, tmp_path):
     with pytest.raises(ReidError, match="unsafe"):
         starting_point(str(tmp_path / "w.pth"), NARROW, 32, 16)
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    ("size", "stride", "height", "width"), [(1, 1, 4, 3), (1, 2, 5, 4), (3, 1, 4, 2), (3, 2, 7, 4)]
-)
-def test_convolution_as_a_product_is_the_same(size, stride, height, width):
-    rng = np.random.default_rng(0)
-    x, kernel = rng.normal(size=(2, height, width, 5)), rng.normal(size=(size, size, 5, 6))
-    assert_same_with_gradients(
-        *(partial(f, stride=stride) for f in (convolutions.as_product, convolutions.direct)), x, kernel
-    )
-
-
-def assert_same_with_gradients(fast, plain, *inputs):
-    def outcome(function):
-        output, pull_back = jax.vjp(function, *inputs)
-        return output, pull_back(np.random.default_rng(1).normal(size=output.shape).astype(np.float32))
-
-    assert_trees_close(outcome(fast), outcome(plain), 2e-5)
-
-
-@pytest.mark.parametrize(("height", "width"), [(8, 4), (7, 7), (3, 5)])
-def test_winograd_is_the_same(height, width):
-    rng = np.random.default_rng(0)
-    x, kernel = rng.normal(size=(3, height, width, 128)), rng.normal(size=(3, 3, 128, 40))
-    assert_same_with_gradients(convolutions.winograd, partial(convolutions.direct, stride=1), x, kernel)
-
-
-def test_accelerators_pool_as_the_cpu_does(monkeypatch):
-    def on_accelerator(x):
-        with monkeypatch.context() as patch:
-            patch.setattr(convolutions, "on_cpu", lambda: False)
-            return convolutions.max_pool(x)
-
-    assert_same_with_gradients(
-        convolutions.max_pool, on_accelerator, np.random.default_rng(0).normal(size=(2, 7, 6, 3))
-    )
 
 
 def test_generalised_mean():

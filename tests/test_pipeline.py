@@ -16,7 +16,7 @@ from reid_jax import ReidError
 from reid_jax.data import images
 from reid_jax.data.augment import Augmentation, turn_hue
 from reid_jax.data.datasets import open_dataset
-from reid_jax.data.mixture import Mixture, MixtureImages, training_source
+from reid_jax.data.mixture import Mixture, MixtureInputs, training_source
 from reid_jax.data.samplers import IdentitySampler, PlainSampler
 
 
@@ -27,7 +27,7 @@ def people(tmp_path, own_cache):
 
 def cached(*folders):
     mixture = Mixture([training_source(open_dataset(folder), 0)[0] for folder in folders])
-    return MixtureImages(mixture, images.Resize(12, 6))
+    return MixtureInputs(mixture, {"pixels": images.Resize(12, 6)})
 
 
 def by_pillow(*folders):
@@ -42,15 +42,15 @@ def image_entries():
 def test_cache_decodes_once_and_mixes_sources(people, tmp_path, monkeypatch):
     others = write_people(tmp_path / "others/train", "xy").parent
     cached(people, others)
-    monkeypatch.setattr(images, "decode", None)
+    monkeypatch.setattr(images, "upright", None)
     order = np.random.default_rng(0).permutation(20)
-    np.testing.assert_array_equal(cached(people, others).read(order), by_pillow(people, others)[order])
+    np.testing.assert_array_equal(cached(people, others).read(order)["pixels"], by_pillow(people, others)[order])
 
 
 def test_cache_notices_a_changed_file_and_drops_the_old_entry(people):
     cached(people)
     write_image(people / "train/b/1.png", seed=5)
-    np.testing.assert_array_equal(cached(people).read(np.arange(12)), by_pillow(people))
+    np.testing.assert_array_equal(cached(people).read(np.arange(12))["pixels"], by_pillow(people))
     assert [entry["bytes"] for entry in image_entries()] == [12 * 12 * 6 * 3]
 
 
@@ -58,12 +58,12 @@ def test_cache_survives_a_kill(people, own_cache):
     killed_while_decoding = f"""
 import os
 from reid_jax.data import cache, datasets, images
-images.decode = lambda *_: os.kill(os.getpid(), 9)
+images.upright = lambda *_: os.kill(os.getpid(), 9)
 cache.decoded_images(datasets.open_dataset({str(people)!r}).splits["train"], images.Resize(12, 6), "people")
 """
     assert subprocess.run([sys.executable, "-c", killed_while_decoding]).returncode == -9
     assert list(own_cache.rglob("*.partial"))
-    np.testing.assert_array_equal(cached(people).read(np.arange(12)), by_pillow(people))
+    np.testing.assert_array_equal(cached(people).read(np.arange(12))["pixels"], by_pillow(people))
     assert not list(own_cache.rglob("*.partial"))
 
 
@@ -77,7 +77,7 @@ def test_cache_checks_free_space_first(people, monkeypatch):
 def test_clearing_the_cache_does_not_disturb_a_reader(people):
     reader = cached(people)
     assert reid("cache", "clear")[0] == 0 and image_entries() == []
-    np.testing.assert_array_equal(reader.read(np.arange(12)), by_pillow(people))
+    np.testing.assert_array_equal(reader.read(np.arange(12))["pixels"], by_pillow(people))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -107,7 +107,7 @@ IMAGE = np.random.default_rng(0).integers(1, 200, (32, 16, 3), np.uint8)
 
 def augmented(count=400, **settings):
     keys = jax.random.split(jax.random.key(0), count)
-    return np.asarray(jax.jit(jax.vmap(Augmentation(**settings), (0, None)))(keys, IMAGE))
+    return np.asarray(jax.jit(jax.vmap(Augmentation(**settings), (0, None)))(keys, {"pixels": IMAGE})["pixels"])
 
 
 def test_flip():

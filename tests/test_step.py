@@ -20,7 +20,7 @@ from reid_jax.training.task import build_architecture, build_step
 
 RNG = np.random.default_rng(0)
 # On four devices, each holds one identity: every hardest negative lies on another device.
-BATCH = {"images": RNG.integers(0, 256, (16, 32, 16, 3), np.uint8), "labels": np.repeat(np.arange(4), 4)}
+BATCH = {"inputs": {"pixels": RNG.integers(0, 256, (16, 32, 16, 3), np.uint8)}, "labels": np.repeat(np.arange(4), 4)}
 CENTRES = RNG.normal(size=(4, 128)).astype(np.float32)
 
 
@@ -92,7 +92,7 @@ def test_strong_baseline_steps_match_pytorch(torch, timm):
     classifier = torch.tensor(first["model"]["params"]["classifier"]["kernel"], requires_grad=True)
     adam = torch.optim.Adam([*backbone.parameters(), neck.weight, classifier], 3.5e-4, weight_decay=5e-4)
     centre_sgd = torch.optim.SGD([centres], 0.5)
-    images = torch.tensor((BATCH["images"] / 255 - IMAGENET_MEAN) / IMAGENET_STD).float().permute(0, 3, 1, 2)
+    images = torch.tensor((BATCH["inputs"]["pixels"] / 255 - IMAGENET_MEAN) / IMAGENET_STD).float().permute(0, 3, 1, 2)
     labels = torch.tensor(BATCH["labels"])
     for metrics in history:
         pooled = backbone(images)

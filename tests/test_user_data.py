@@ -177,19 +177,19 @@ def test_sixteen_bits_and_exif_rotation_decode_as_they_look():
         encoded(Image.fromarray(grey.astype(np.uint16) * 257)),
         encoded(Image.fromarray(np.rot90(grey)), exif=exif),
     ):
-        np.testing.assert_array_equal(images.decode(content, "x", images.Resize(6, 4)), np.dstack([grey] * 3))
+        np.testing.assert_array_equal(images.Resize(6, 4)(images.upright(content, "x")), np.dstack([grey] * 3))
 
 
 @pytest.mark.parametrize("length", [0, 20, 700])
 def test_cut_image_is_named(tmp_path, length):
     content = write_image(tmp_path / "a.jpg").read_bytes()[:length]
     with pytest.raises(ReidError, match=r"a\.jpg"):
-        images.decode(content, "a.jpg", images.Resize(8, 8))
+        images.upright(content, "a.jpg")
 
 
 def test_huge_image_is_refused():
     with pytest.raises(ReidError, match="pixels"):
-        images.decode(encoded(Image.new("1", (9000, 9000))), "bomb.png", images.Resize(8, 8))
+        images.upright(encoded(Image.new("1", (9000, 9000))), "bomb.png")
 
 
 @pytest.mark.parametrize(

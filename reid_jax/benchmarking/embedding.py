@@ -45,5 +45,6 @@ def embed_test_set(model: Model, test_set: TestSet, *, flip: bool = False, cache
         "flip": flip,
         "precision": str(model.dtype),
         "unfair": bool(model.trained_on.among(test_set.dataset.shares_scene_with)),
+        **model.modality_kinds(),
     }
     return Embeddings(query, gallery, *labels_of(test_set), test_set.protocol, origin)

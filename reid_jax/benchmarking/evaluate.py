@@ -1,8 +1,9 @@
 """Many checkpoints on many datasets."""
 
 import dataclasses
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ def evaluate(
     flip: bool = False,
     precision: str = "auto",
     devices: int | None = None,
+    edges: Name | None = None,
+    keypoints: Name | None = None,
     save_embeddings: Name | None = None,
     outputs: Sequence[Name] = (),
     pictures: bool | None = None,
@@ -43,6 +46,7 @@ def evaluate(
         all_steps: Score every kept checkpoint of each folder.
         baseline: Scored first. Every other result gets its paired "difference" from this one.
         flip: Average each embedding with that of the mirror image.
+        edges: With `keypoints`, where those of the datasets are, for models that were trained on precomputed ones.
         save_embeddings: A folder for files that `score` reads; or, for a single result, the `.npz` file.
         outputs: Files to write, by suffix: .json, .csv, .md, .tex or .html.
         pictures: Whether an HTML report shows images. By default it does unless the dataset's terms forbid it.
@@ -67,8 +71,9 @@ def evaluate(
         raise ReidError(f"There are several results to save, so give a folder and not the file {saved}.")
 
     results: list[Result] = []
+    loader = functools.partial(load, precision=precision, devices=devices, edges=edges, keypoints=keypoints)
     for checkpoint in checkpoints:
-        results += _evaluate_checkpoint(checkpoint, test_sets, scoring, flip, precision, devices, saved)
+        results += _evaluate_checkpoint(checkpoint, loader, test_sets, scoring, flip, saved)
     if all("error" in result for result in results):
         raise ReidError(
             "\n".join(dict.fromkeys(result["error"] for result in results)) or "Give a model and a dataset."
@@ -106,11 +111,10 @@ def _checkpoints(model: Name | Model, all_steps: bool) -> list[_Checkpoint]:
 
 def _evaluate_checkpoint(
     checkpoint: _Checkpoint,
+    loader: Callable[..., Model],
     test_sets: Sequence[TestSet],
     scoring: Scoring,
     flip: bool,
-    precision: str,
-    devices: int | None,
     saved: Path | None,
 ) -> Iterator[Result]:
     model = checkpoint.model
@@ -118,7 +122,7 @@ def _evaluate_checkpoint(
     for test_set in test_sets:
         try:
             if not isinstance(model, Model):
-                model = load(model, step=checkpoint.step, precision=precision, devices=devices)
+                model = loader(model, step=checkpoint.step)
             log.info("scoring %s, step %d, on %s", name, model.step, test_set.name)
             embeddings = embed_test_set(model, test_set, flip=flip)
             embeddings = dataclasses.replace(embeddings, protocol=scoring.protocol_over(embeddings.protocol))

@@ -23,6 +23,19 @@ def add_command(
     return parser
 
 
+def add_loading_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="auto: bfloat16 on accelerators"
+    )
+    parser.add_argument("--devices", type=int, metavar="N", help="default: all")
+    for modality in ("edges", "keypoints"):
+        parser.add_argument(f"--{modality}", metavar="PATH", help="for a model that was trained on precomputed ones")
+
+
+def loading_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("precision", "devices", "edges", "keypoints")}
+
+
 def show(options: argparse.Namespace, document: Any, text: str) -> None:
     print(json.dumps(document, indent=1) if options.json else text)
 

@@ -20,7 +20,12 @@ def register(commands: Commands) -> None:
         metavar="PATH",
         help="an archive or unpacked folder, repeated for a dataset in parts; default: download",
     )
-    add_command(actions, "stats", stats).add_argument("dataset", metavar="DATASET", help=DATASET_HELP)
+    parser.set_defaults(output=None)
+    parser = add_command(actions, "stats", stats)
+    parser.add_argument("dataset", metavar="DATASET", help=DATASET_HELP)
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="draw the counts by camera, hour and month as a .png, .svg or .pdf"
+    )
 
 
 def list_builders(options: argparse.Namespace) -> None:
@@ -48,5 +53,10 @@ def stats(options: argparse.Namespace) -> None:
     from reid_jax.data.datasets import open_dataset
     from reid_jax.reports.tables import plain_table
 
-    counts = {split: records.counts() for split, records in open_dataset(options.dataset).splits.items()}
+    dataset = open_dataset(options.dataset)
+    if options.output:
+        from reid_jax.reports.dataset import draw_statistics
+
+        draw_statistics(dataset, options.output)
+    counts = {split: records.counts() for split, records in dataset.splits.items()}
     show(options, counts, plain_table([{"split": split, **row} for split, row in counts.items()]))

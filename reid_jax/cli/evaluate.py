@@ -2,7 +2,7 @@
 
 import argparse
 
-from reid_jax.cli.common import DATASET_HELP, Commands, add_command, show
+from reid_jax.cli.common import DATASET_HELP, Commands, add_command, add_loading_options, loading_options, show
 from reid_jax.cli.scoring import add_scoring_options, scoring_options
 from reid_jax.errors import ReidError
 
@@ -17,10 +17,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--all-steps", action="store_true", help="score every kept checkpoint")
     parser.add_argument("--baseline", metavar="MODEL", help="give each result's paired difference from this model")
     parser.add_argument("--flip", action="store_true", help="average each embedding with its mirror image's")
-    parser.add_argument(
-        "--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="auto: bfloat16 on accelerators"
-    )
-    parser.add_argument("--devices", type=int, metavar="N", help="default: all")
+    add_loading_options(parser)
     parser.add_argument("--save-embeddings", metavar="DIR", help="write files that `reid score` reads")
     parser.add_argument(
         "--pictures",
@@ -35,8 +32,8 @@ def evaluate(options: argparse.Namespace) -> None:
     import reid_jax
     from reid_jax.reports import tables
 
-    names = ("split", "all_steps", "baseline", "flip", "precision", "devices", "save_embeddings", "pictures")
-    chosen = {name: getattr(options, name) for name in names} | scoring_options(options)
+    names = ("split", "all_steps", "baseline", "flip", "save_embeddings", "pictures")
+    chosen = {name: getattr(options, name) for name in names} | loading_options(options) | scoring_options(options)
     results = reid_jax.evaluate(options.models, options.on, outputs=options.output, **chosen)
     show(options, [dict(result) for result in results], tables.terminal(results))
     if errors := [result["error"] for result in results if "error" in result]:

@@ -14,14 +14,17 @@ def register(commands: Commands) -> None:
     parser.add_argument("--height", type=int, default=256, help="default: 256")
     parser.add_argument("--width", type=int, default=128, help="default: 128")
     parser.add_argument(
-        "--last-stride", type=int, choices=(1, 2), default=2, help="for ResNets; default: 2, as published"
+        "--last-stride", type=int, choices=(1, 2), help="default: 1 for fast-reid, PCB and fc512 files, otherwise 2"
     )
 
 
 def import_weights(options: argparse.Namespace) -> None:
-    """Turn a timm or torchvision backbone into a model."""
-    from reid_jax.models.network import Architecture
-    from reid_jax.training import starting_point
+    """Turn a torchreid, fast-reid, timm or torchvision file into a model.
 
-    architecture = Architecture(options.backbone, options.last_stride)
-    starting_point.import_weights(options.weights, architecture, options.height, options.width, options.out)
+    No file records the size of its images, so give --height and --width if they were not 256 and 128.
+    """
+    from reid_jax.training import importing
+
+    importing.import_weights(
+        options.weights, options.backbone, options.out, options.height, options.width, options.last_stride
+    )

@@ -10,7 +10,9 @@ from reid_jax.cli.common import DATASET_HELP, Commands, add_command, config_over
 def register(commands: Commands) -> None:
     parser = add_command(commands, "train", train)
     parser.set_defaults(overrides=[])
-    parser.add_argument("recipe", metavar="RECIPE", help="a bundled name, such as demo or finetune, or a .py file")
+    parser.add_argument(
+        "recipe", metavar="RECIPE", help="a bundled name, such as finetune or deepchange/52, or a .py file"
+    )
     parser.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
     parser.add_argument(
         "--data",

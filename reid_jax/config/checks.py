@@ -4,16 +4,21 @@ import math
 
 from ml_collections import ConfigDict
 
+from reid_jax.config.defaults import default_config
 from reid_jax.config.overrides import flatten
+from reid_jax.data.images import INTERPOLATIONS
+from reid_jax.data.modalities import MODALITIES
 from reid_jax.errors import ReidError, unknown
 from reid_jax.models.backbones import BACKBONES
-from reid_jax.models.network import NECKS, POOLINGS
+from reid_jax.models.network import HEADS, NECKS, POOLINGS
 from reid_jax.runtime import PRECISIONS
 
 CHOICES = {
     "model.backbone": BACKBONES,
     "model.pooling": POOLINGS,
     "model.neck": NECKS,
+    "model.head": HEADS,
+    "data.interpolation": ("default", *INTERPOLATIONS),
     "model.ibn": ("none", "a", "b"),
     "optimizer.name": ("adam", "adamw", "sgd"),
     "schedule.decay": ("cosine", "steps"),
@@ -27,6 +32,8 @@ RANGES = {
     "data.height": (8, 4096),
     "data.width": (8, 4096),
     "model.last_stride": (1, 2),
+    "model.parts": (1, 64),
+    "loss.identity.margin": (0, 1.5),
     "augment.pad": (0, 1024),
     "augment.hue": (0, 0.5),
     "optimizer.momentum": (0, 0.9999),
@@ -47,10 +54,21 @@ def check(config: ConfigDict) -> None:
             raise ReidError(f"{key} is {value}, but it must be {bounds}.")
 
     per_identity, schedule = config.sampler.images_per_identity, config.schedule
-    options = BACKBONES[config.model.backbone].options
-    conflicts = {
-        f"{config.model.backbone} has no model.ibn.": config.model.ibn != "none" and "ibn" not in options,
-        f"{config.model.backbone} has no model.mixstyle.": config.model.mixstyle and "mixstyle" not in options,
+    conflicts = _model_conflicts(config.model) | {
+        "loss.clothes.after_epochs leaves the loss no epoch. Lower it.": config.loss.clothes.weight
+        and config.loss.clothes.after_epochs >= config.epochs,
+        "loss.clothes cannot be the only loss.": not any(
+            loss.weight for name, loss in config.loss.items() if name != "clothes"
+        )
+        and config.loss.clothes.weight,
+        "validation.patience_epochs has no use while validation.every_epochs is 0. Set that too.": (
+            config.validation.patience_epochs and not config.validation.every_epochs
+        ),
+        "The pcb and reidcaps heads and loss.capsule work on the backbone's map. Set model.neck to 'none', "
+        "model.pooling to something other than 'gem', and leave out keypoints.": (
+            config.model.head in ("pcb", "reidcaps") or config.loss.capsule.weight
+        )
+        and (config.model.neck != "none" or config.model.pooling == "gem" or "keypoints" in config.model.modalities),
         "optimizer.average_from_epoch is beyond the last epoch.": config.optimizer.average_from_epoch > config.epochs,
         "This recipe names no data. Give it some with --data.": not config.data.train,
         "Every loss has a weight of 0.": not any(loss.weight for loss in config.loss.values()),
@@ -68,3 +86,20 @@ def check(config: ConfigDict) -> None:
     for message, applies in conflicts.items():
         if applies:
             raise ReidError(message)
+
+
+def _model_conflicts(model: ConfigDict) -> dict[str, object]:
+    if strange := [modality for modality in model.modalities if modality not in MODALITIES]:
+        raise unknown("modality", str(strange[0]), MODALITIES)
+    defaults, weights = default_config().model, model.modality_weights
+    image_count = sum(modality != "keypoints" for modality in model.modalities)
+    # Recipes set last_stride whatever their backbone, so it is let pass.
+    foreign = {o for b in BACKBONES.values() for o in b.options} - {*BACKBONES[model.backbone].options, "last_stride"}
+    return {
+        f"{model.backbone} has no model.{option}.": model[option] != defaults[option] for option in sorted(foreign)
+    } | {
+        "model.modalities needs one of rgb, grey and edges.": not image_count,
+        "model.modalities names one twice.": len(set(model.modalities)) < len(model.modalities),
+        f"model.modality_weights needs a positive number for each of the {image_count} image modalities.": weights
+        and not (len(weights) == image_count and all(isinstance(w, int | float) and 0 < w < math.inf for w in weights)),
+    }

@@ -16,6 +16,10 @@ def default_config() -> ConfigDict:
                 "multi_camera_only": False,  # Leave out identities that only one camera saw, if there are cameras.
                 "height": 256,
                 "width": 128,
+                "interpolation": "default",  # "bilinear", "bicubic", or "default": that of the starting weights.
+                # These two are read only if model.modalities names them.
+                "edges": "sobel",  # Or a folder of maps, or the model file of OpenCV's structured forest.
+                "keypoints": "",  # A folder of OpenPose's JSON files, a COCO .json file or an RTMPose .onnx model.
             },
             "sampler": {
                 "images_per_identity": 4,  # K of a P×K batch. 0 shuffles images without regard to identity.
@@ -34,23 +38,34 @@ def default_config() -> ConfigDict:
                 "backbone": "resnet50",
                 # "default" (the backbone's published weights), "none", a hub name, a file or a model folder.
                 "weights": "default",
-                "last_stride": 1,  # This and the next two are for ResNets.
-                "ibn": "none",  # Instance normalisation as in IBN-Net: "a" or "b".
+                "last_stride": 1,  # For ResNets and DenseNets. The published classifiers have 2.
+                "ibn": "none",  # For ResNets, as are the next three. Instance normalisation as in IBN-Net: "a" or "b".
                 "mixstyle": 0.0,  # Probability, for a batch, of mixing styles after the first two stages.
-                "pooling": "default",  # "average", "gem", or "default": a ViT's token, else the average.
-                "neck": "bnneck",  # Or "none".
+                "non_local": False,  # fast-reid's non-local blocks.
+                "unpadded_stem_pool": False,  # fast-reid's first pool, which rounds up instead of padding.
+                "last_relu": True,  # For DenseNets. ReIDCaps goes without.
+                "modalities": ("rgb",),  # Any of "rgb", "grey", "edges" and "keypoints". Each gets a branch.
+                "modality_weights": (),  # For ViTs: one for each image modality, to fuse their patches instead.
+                # "average", "gem", "max+average", "stripes", or "default": the backbone's token, else the average.
+                "pooling": "default",
+                "parts": 4,  # How many stripes.
+                "neck": "bnneck",  # Or "dense" (512 wide, with batch norm and ReLU), or "none".
+                "head": "linear",  # The classifier. Or "circle", "arcface", "pcb" or "reidcaps".
             },
             "loss": {  # A weight of 0 leaves a loss out.
-                "identity": {"weight": 1.0, "smoothing": 0.1},
+                # `scale` and `margin` are for the circle and arcface heads.
+                "identity": {"weight": 1.0, "smoothing": 0.1, "scale": 64.0, "margin": 0.35},
                 "triplet": {"weight": 1.0, "margin": 0.3},
                 "centre": {"weight": 0.0, "learning_rate": 0.5},  # The centres have their own plain SGD.
+                "capsule": {"weight": 0.0},  # Adds ReIDCaps's capsule layers, and their margin loss.
+                "clothes": {"weight": 0.0, "after_epochs": 25},  # The clothes-adversarial loss, CAL.
             },
             "optimizer": {
                 "name": "adam",  # "adam" and "sgd" add decay to the gradient; "adamw" decouples it.
                 "learning_rate": 3.5e-4,
                 "weight_decay": 5e-4,
                 "momentum": 0.9,  # Adam's β1.
-                "rate_scale": {"backbone": 1.0, "head": 1.0},  # The head is pooling, neck and classifier.
+                "rate_scale": {"backbone": 1.0, "head": 1.0},  # The head is all but the backbone.
                 "freeze_backbone_epochs": 0,
                 "average_from_epoch": 0,  # From 1: the model is the mean of all steps from this epoch on.
             },
@@ -64,6 +79,7 @@ def default_config() -> ConfigDict:
             "validation": {
                 "every_epochs": 0,  # Above 0, the best checkpoint by validation mAP becomes the run's model.
                 "held_out": 0.0,  # Fraction of training identities to validate on, in place of `val` splits.
+                "patience_epochs": 0,  # Above 0: stop once so many epochs have passed without a better mAP.
             },
             "precision": "auto",  # "float32", "bfloat16", or "auto": bfloat16 on accelerators.
             "run": {  # These leave the trained weights as they are, and may change when a run resumes.

@@ -9,6 +9,8 @@ from ml_collections import ConfigDict
 
 from reid_jax.errors import ReidError, unknown
 
+NUMBER_LISTS = ("schedule.milestones", "model.modality_weights")
+
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
@@ -33,12 +35,14 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> None:
             raise unknown("config key", key, current)
         kind = type(current[key])
         try:
-            parsed = _parse(value, kind) if isinstance(value, str) else value
+            parsed = _parse(value, kind, key in NUMBER_LISTS) if isinstance(value, str) else value
             if parsed is None:
                 raise TypeError
             config.update_from_flattened_dict({key: parsed})
         except (TypeError, ValueError, SyntaxError) as error:
-            raise ReidError(f"{key} must be {_KINDS[kind]}, not {value!r}.") from error
+            raise ReidError(
+                f"{key} must be {'numbers, like 1,2' if key in NUMBER_LISTS else _KINDS[kind]}, not {value!r}."
+            ) from error
 
 
 _KINDS = {
@@ -50,7 +54,7 @@ _KINDS = {
 }
 
 
-def _parse(text: str, kind: type) -> Any:
+def _parse(text: str, kind: type, of_numbers: bool) -> Any:
     if kind is bool:
         return bool(("false", "true", "0", "1").index(text.lower()) % 2)
     if kind is not tuple:
@@ -58,7 +62,8 @@ def _parse(text: str, kind: type) -> Any:
     if text.startswith(("(", "[")):
         parsed = ast.literal_eval(text)
         return tuple(parsed) if isinstance(parsed, list | tuple) else (parsed,)
-    return tuple(int(item) if item.isdecimal() else item for item in map(str.strip, text.split(",")) if item)
+    items = tuple(item for item in map(str.strip, text.split(",")) if item)
+    return tuple(map(ast.literal_eval, items)) if of_numbers else items
 
 
 def differences(before: ConfigDict, after: ConfigDict) -> dict[str, tuple[Any, Any]]:

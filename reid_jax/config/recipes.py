@@ -38,9 +38,12 @@ def run_file(kind: str, name: str | Path, function: str) -> Any:
 
 
 def recipe(name: str | Path | None = None) -> ConfigDict:
-    """The locked config of a bundled recipe or a `.py` file; without a name, the defaults."""
+    """The locked config of a bundled recipe, a `.py` file or a study's row; without a name, the defaults."""
     if name is None:
         return default_config()
+    study, _, key = str(name).partition("/")
+    if key and not key.endswith(".py") and study in bundled("study"):
+        return run_file("study", study, "get_study").keyed_recipe(key)
     config = run_file("recipe", name, "get_config")
     if not isinstance(config, ConfigDict | Mapping):
         raise ReidError(f"{name} must define get_config(), which returns a config.")

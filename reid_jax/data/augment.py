@@ -1,13 +1,15 @@
 """Augmentation of one image, on the device. Pixels are floats from 0 to 255."""
 
 import dataclasses
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, PRNGKeyArray
 
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+from reid_jax.arrays import Inputs
+from reid_jax.data.modalities import grey, mirrored, visible
+
 ERASE_AREA = (0.02, 0.4)
 ERASE_ASPECT = (0.3, 1 / 0.3)
 ERASE_TRIES = 100
@@ -16,6 +18,8 @@ ERASE_TRIES = 100
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
     """Flip, colour jitter, pad-and-crop and random erasing, in that order.
+
+    Edges are flipped, cropped and erased as the pixels are. Keypoints follow the flip and the crop.
 
     Attributes:
         flip: Probability of a mirror image.
@@ -34,20 +38,27 @@ class Augmentation:
     erase: float = 0.0
     erase_colour: tuple[float, ...] = (0.0, 0.0, 0.0)
 
-    def __call__(self, key: PRNGKeyArray, image: UInt8[Array, "H W 3"]) -> Float[Array, "H W 3"]:
+    def __call__(self, key: PRNGKeyArray, inputs: Inputs) -> Inputs:
         # One draw for everything: each call to the generator is slow to compile.
         draws = jax.random.uniform(key, (10 + 2 * ERASE_TRIES,))
+        height, width = inputs["pixels"].shape[:2]
         if self.flip:
-            image = jnp.where(draws[0] < self.flip, image[:, ::-1], image)
-        pixels = self._jitter(image.astype(jnp.float32), 2 * draws[1:5] - 1)
+            inputs = jax.tree.map(partial(jnp.where, draws[0] < self.flip), mirrored(inputs), inputs)
+        images = {name: array.astype(jnp.float32) for name, array in inputs.items()}
+        keypoints = images.pop("keypoints", None)
+        images["pixels"] = self._jitter(images["pixels"], 2 * draws[1:5] - 1)
         if self.pad:
             top, left = (draws[5:7] * (2 * self.pad + 1)).astype(jnp.int32)
-            padded = jnp.pad(pixels, ((self.pad, self.pad), (self.pad, self.pad), (0, 0)))
-            pixels = jax.lax.dynamic_slice(padded, (top, left, 0), pixels.shape)
+            for name, image in images.items():
+                padded = jnp.pad(image, ((self.pad, self.pad), (self.pad, self.pad), (0, 0)))
+                images[name] = jax.lax.dynamic_slice(padded, (top, left, 0), image.shape)
+            if keypoints is not None:
+                keypoints = visible(keypoints + jnp.array([(self.pad - left) / width, (self.pad - top) / height, 0]))
         if self.erase:
-            erased = _rectangle(pixels.shape[0], pixels.shape[1], draws[8:10], draws[10:]) & (draws[7] < self.erase)
-            pixels = jnp.where(erased[..., None], jnp.array(self.erase_colour), pixels)
-        return pixels
+            erased = _rectangle(height, width, draws[8:10], draws[10:]) & (draws[7] < self.erase)
+            fills = {"pixels": jnp.array(self.erase_colour), "edges": jnp.zeros(())}
+            images = {name: jnp.where(erased[..., None], fills[name], image) for name, image in images.items()}
+        return images if keypoints is None else images | {"keypoints": keypoints}
 
     def _jitter(self, pixels: Float[Array, "H W 3"], signed_draws: Float[Array, "4"]) -> Float[Array, "H W 3"]:
         def blend(base: Array | float, strength: float, draw: Array) -> Array:
@@ -56,9 +67,9 @@ class Augmentation:
         if self.brightness:
             pixels = blend(0.0, self.brightness, signed_draws[0])
         if self.contrast:
-            pixels = blend(_grey(pixels).mean(), self.contrast, signed_draws[1])
+            pixels = blend(grey(pixels).mean(), self.contrast, signed_draws[1])
         if self.saturation:
-            pixels = blend(_grey(pixels), self.saturation, signed_draws[2])
+            pixels = blend(grey(pixels), self.saturation, signed_draws[2])
         if self.hue:
             pixels = turn_hue(pixels, self.hue * signed_draws[3])
         return pixels
@@ -77,10 +88,6 @@ def turn_hue(pixels: Float[Array, "H W 3"], turns: Float[Array, ""]) -> Float[Ar
     )
     phase = (sextant + 6 * turns + jnp.array([5.0, 3.0, 1.0])) % 6
     return value - chroma * jnp.clip(jnp.minimum(phase, 4 - phase), 0, 1)
-
-
-def _grey(pixels: Float[Array, "H W 3"]) -> Float[Array, "H W 1"]:
-    return (pixels * LUMA).sum(-1, keepdims=True)
 
 
 def _rectangle(height: int, width: int, place: Float[Array, "2"], tries: Float[Array, "2*tries"]) -> Array:

@@ -1,11 +1,9 @@
-"""Training images, decoded and resized once, on disk.
+"""Training images, and any edges and keypoints, decoded and resized once, on disk.
 
-An entry is raw uint8 rows, named by the content of its images and their size. A changed file therefore gives
+An entry is raw rows, named by the content of its images and by their decoder. A changed file therefore gives
 another name, and copies of a dataset share one entry.
 """
 
-import dataclasses
-import math
 import os
 import shutil
 import weakref
@@ -15,18 +13,17 @@ from typing import Any
 
 import filelock
 import numpy as np
-from jaxtyping import UInt8
 
 from reid_jax import files
 from reid_jax.console import log, progress_bar
-from reid_jax.data.images import Resize
+from reid_jax.data.images import Decoder, Resize
 from reid_jax.data.records import Records
 from reid_jax.errors import ReidError
 
 # Raise it when decoding gives other pixels.
 DECODER_VERSION = 1
 SPARE_BYTES = 100 * 2**20
-OTHER_CACHES = ("compiled", "digests", "embeddings")
+OTHER_CACHES = ("compiled", "digests", "embeddings", "weights")
 
 
 class DecodedImages:
@@ -37,17 +34,20 @@ class DecodedImages:
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
 
-    def read_into(self, image: UInt8[np.ndarray, "H W 3"], row: int) -> None:
+    def read_into(self, image: np.ndarray, row: int) -> None:
         if os.preadv(self._descriptor, [image.data], row * image.nbytes) != image.nbytes:
             raise ReidError("The image cache was cut short while in use. Run the command again.")
 
 
-def decoded_images(records: Records, resize: Resize, source: str) -> DecodedImages:
+def decoded_images(records: Records, decoder: Decoder, source: str) -> DecodedImages:
     """The cached pixels of `records`, written first if need be. `source` says what they are."""
     folder = files.cache_folder("images")
-    description = {"source": source, **dataclasses.asdict(resize)}
-    path = folder / f"{files.fingerprint(records.image_fingerprint(), vars(resize), DECODER_VERSION)}.uint8"
-    size = len(records) * math.prod(resize.shape)
+    description = {
+        "source": source,
+        **(vars(decoder) if isinstance(decoder, Resize) else {"shape": [*decoder.blank.shape]}),
+    }
+    name = files.fingerprint(records.image_fingerprint(), decoder.fingerprint(records.name.tolist()), DECODER_VERSION)
+    path, size = folder / f"{name}.uint8", len(records) * decoder.blank.nbytes
     with files.waiting_lock(path.with_suffix(".lock"), f"decoding {source}"):
         if not path.exists() or path.stat().st_size != size:
             for leftover in folder.glob(f"{path.name}*"):
@@ -57,7 +57,7 @@ def decoded_images(records: Records, resize: Resize, source: str) -> DecodedImag
                     _remove(outdated)
             _check_free_space(folder, size, source)
             files.write_json(path.with_suffix(".json"), description | {"images": len(records)})
-            _write(path, records, resize, source)
+            _write(path, records, decoder, source)
         return DecodedImages(path)
 
 
@@ -105,9 +105,9 @@ def _check_free_space(folder: Path, size: int, source: str) -> None:
         )
 
 
-def _write(path: Path, records: Records, resize: Resize, source: str) -> None:
+def _write(path: Path, records: Records, decoder: Decoder, source: str) -> None:
     log.info("decoding %s images of %s into the cache", f"{len(records):,}", source)
     with files.replacing(path) as file, progress_bar("decoding", len(records)) as bar:
-        for batch in records.decode_in_batches(resize, batch_size=64):
-            file.write(batch.data)
-            bar.update(len(batch))
+        for batch in records.decode_in_batches({"rows": decoder}, batch_size=16):
+            file.write(batch["rows"].data)
+            bar.update(len(batch["rows"]))

@@ -4,13 +4,16 @@ import contextlib
 import dataclasses
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
+from reid_jax import files
+from reid_jax.arrays import Inputs
 from reid_jax.errors import ReidError
 
 # The last four cannot be read. They are listed so that they are refused by name, and not passed over.
@@ -20,6 +23,19 @@ MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 
 
+class Decoder(Protocol):
+    """Makes one of a network's inputs from an upright RGB image."""
+
+    @property
+    def blank(self) -> np.ndarray:
+        """Has the shape and type of every result."""
+
+    def __call__(self, image: Image.Image, name: str = "") -> np.ndarray: ...
+
+    def fingerprint(self, names: Sequence[str]) -> str:
+        """Changes with whatever changes the results for these images, other than their pixels."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Resize:
     height: int
@@ -27,8 +43,14 @@ class Resize:
     interpolation: str = "bilinear"
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.height, self.width, 3
+    def blank(self) -> UInt8[np.ndarray, "H W 3"]:
+        return np.zeros((self.height, self.width, 3), np.uint8)
+
+    def __call__(self, image: Image.Image, name: str = "") -> UInt8[np.ndarray, "H W 3"]:
+        return np.asarray(image.resize((self.width, self.height), INTERPOLATIONS[self.interpolation]))
+
+    def fingerprint(self, names: Sequence[str]) -> str:
+        return files.fingerprint(vars(self))
 
 
 def is_clutter(name: str) -> bool:
@@ -68,24 +90,26 @@ def check_image(content: bytes, name: str) -> None:
         image.load()
 
 
-def decode(content: bytes, name: str, resize: Resize) -> UInt8[np.ndarray, "H W 3"]:
+def upright(content: bytes, name: str) -> Image.Image:
+    """As RGB, and turned as its EXIF tag says."""
     with _opened(content, name) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        return to_pixels(image, resize)
+        return as_rgb(image)
+
+
+def decode_all(images: Iterable[tuple[Image.Image, str]], decoders: Mapping[str, Decoder]) -> Inputs:
+    """A batch, from upright images and their names. Only one image at a time is held at its full size."""
+    rows = [[decoder(*image) for decoder in decoders.values()] for image in images]
+    return {key: np.stack(column) for key, column in zip(decoders, zip(*rows, strict=True), strict=True)}
 
 
 def thumbnail(content: bytes, name: str, side: int) -> Image.Image:
-    with _opened(content, name) as image:
-        small = _as_rgb(ImageOps.exif_transpose(image))
+    small = upright(content, name)
     small.thumbnail((side, side))
     return Image.fromarray(np.asarray(small))  # Pixels alone: metadata can name people and places.
 
 
-def to_pixels(image: Image.Image, resize: Resize) -> UInt8[np.ndarray, "H W 3"]:
-    return np.asarray(_as_rgb(image).resize((resize.width, resize.height), INTERPOLATIONS[resize.interpolation]))
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
+def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):

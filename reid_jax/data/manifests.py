@@ -12,7 +12,7 @@ from reid_jax.data.user_files import USER_SPLITS, ImageFile, dataset_of_files
 from reid_jax.errors import ReidError, unknown
 
 REQUIRED_COLUMNS = ("path", "identity")
-COLUMNS = (*REQUIRED_COLUMNS, *OPTIONAL_LABELS, "split")
+COLUMNS = (*REQUIRED_COLUMNS, *OPTIONAL_LABELS, "view", "split")
 MAX_BYTES = 10**9
 LOOKALIKES = {"cam": "camera", "tracklet": "tracklet", "cloth": "clothes"}
 

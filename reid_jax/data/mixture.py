@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Int
 
+from reid_jax.arrays import Inputs
 from reid_jax.data import cache
-from reid_jax.data.images import Resize
+from reid_jax.data.images import Decoder
 from reid_jax.data.records import Dataset, Records, TestSet, is_held_out
 from reid_jax.errors import ReidError
 
@@ -67,18 +68,33 @@ class Mixture:
         self.labels: Int[np.ndarray, "N"] = np.concatenate(labels).astype(np.int32)
         self.source_numbers: Int[np.ndarray, "N"] = np.repeat(np.arange(len(sources)), list(map(len, labels)))
 
+    def outfits(self) -> tuple[Int[np.ndarray, "N"], Int[np.ndarray, "outfits"]]:
+        """Numbers each person's sets of clothes. Returns each image's outfit, and each outfit's class."""
+        if unlabelled := [s.dataset.name for s in self.sources if (s.records.clothes == "").any()]:
+            raise ReidError(f"loss.clothes needs a clothes label for every image, which {unlabelled[0]} does not have.")
+        clothes = np.unique_inverse(np.concatenate([source.records.clothes for source in self.sources])).inverse_indices
+        pairs, outfits = np.unique(np.column_stack([self.labels, clothes]), axis=0, return_inverse=True)
+        return outfits.astype(np.int32), pairs[:, 0]
 
-class MixtureImages:
-    """The pixels of a mixture, from each source's own cache entry."""
 
-    def __init__(self, mixture: Mixture, resize: Resize) -> None:
-        self._shape = resize.shape
-        self._caches = [cache.decoded_images(s.candidates, resize, s.cache_label) for s in mixture.sources]
+class MixtureInputs:
+    """A mixture's decoded inputs. Each source has a cache entry for each decoder."""
+
+    def __init__(self, mixture: Mixture, decoders: Mapping[str, Decoder]) -> None:
+        self._blanks = {key: decoder.blank for key, decoder in decoders.items()}
+        self._caches = {
+            key: [
+                cache.decoded_images(s.candidates, decoder, s.cache_label + (f", {key}" if key != "pixels" else ""))
+                for s in mixture.sources
+            ]
+            for key, decoder in decoders.items()
+        }
         self._rows = np.concatenate([source.rows for source in mixture.sources])
         self._sources = mixture.source_numbers
 
-    def read(self, indices: Int[np.ndarray, "B"]) -> UInt8[np.ndarray, "B H W 3"]:
-        batch = np.empty((len(indices), *self._shape), np.uint8)
-        for image, source, row in zip(batch, self._sources[indices], self._rows[indices].tolist(), strict=True):
-            self._caches[source].read_into(image, row)
+    def read(self, indices: Int[np.ndarray, "B"]) -> Inputs:
+        batch = {key: np.empty((len(indices), *blank.shape), blank.dtype) for key, blank in self._blanks.items()}
+        for key, arrays in batch.items():
+            for array, source, row in zip(arrays, self._sources[indices], self._rows[indices].tolist(), strict=True):
+                self._caches[key][source].read_into(array, row)
         return batch

@@ -65,7 +65,7 @@ def read_prepared(name: str) -> Dataset:
             read_rows=_reader(builder, split, len(index["name"])),
             row=np.arange(len(index["name"])),
             is_distractor=index["role"] == "distractor",
-            **{column: index[column] for column in ("name", "digest", "identity", "time")},
+            **{column: index[column] for column in ("name", "digest", "identity", "time", "view")},
             **{label: _as_text(index[label]) for label in OPTIONAL_LABELS},
         )
         splits[split] = records[index["role"] != "junk"]

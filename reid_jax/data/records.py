@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
-from jaxtyping import Bool, Int, UInt8, UInt64
+from jaxtyping import Bool, Int, UInt64
+from PIL import Image
 
 from reid_jax import files
-from reid_jax.arrays import Strings
+from reid_jax.arrays import Inputs, Strings
 from reid_jax.data import images
 from reid_jax.data.prefetch import prefetched
 from reid_jax.errors import ReidError, unknown
@@ -29,6 +30,7 @@ class Records:
         name: Tells the dataset's images apart: an image in both query and gallery has one name.
         digest: Stands for the bytes of the image.
         time: Seconds since 1970, or -1.
+        view: The side or angle that it was seen from, where a dataset says.
     """
 
     read_rows: Callable[[list[int]], list[bytes]]
@@ -39,6 +41,7 @@ class Records:
     camera: Strings
     tracklet: Strings
     clothes: Strings
+    view: Strings
     time: Int[np.ndarray, "N"]
     is_distractor: Bool[np.ndarray, "N"]
 
@@ -102,16 +105,22 @@ class Records:
         labels = [getattr(self, label).tolist() for label in ("identity", *OPTIONAL_LABELS)]
         return files.fingerprint(self.image_fingerprint(), labels)
 
-    def decode(self, resize: images.Resize) -> UInt8[np.ndarray, "N H W 3"]:
+    def pictures(self) -> Iterator[tuple[Image.Image, str]]:
+        """Each image, upright and at its own size, beside its name."""
         encoded = self.read_rows(self.row.tolist())
-        for content, digest, name in zip(encoded, self.digest.tolist(), self.name, strict=True):
+        for content, digest, name in zip(encoded, self.digest.tolist(), self.name.tolist(), strict=True):
             if files.digest(content) != digest:
                 raise ReidError(f"The image {name} has changed since its dataset was opened. Run the command again.")
-        return np.stack([images.decode(*image, resize) for image in zip(encoded, self.name, strict=True)])
+            yield images.upright(content, name), name
 
-    def decode_in_batches(self, resize: images.Resize, batch_size: int) -> Iterator[UInt8[np.ndarray, "B H W 3"]]:
-        starts = range(0, len(self), batch_size)
-        return prefetched(lambda start: self[start : start + batch_size].decode(resize), starts)
+    def decode(self, decoder: images.Decoder) -> np.ndarray:
+        return np.stack([decoder(*picture) for picture in self.pictures()])
+
+    def decode_in_batches(self, decoders: Mapping[str, images.Decoder], batch_size: int) -> Iterator[Inputs]:
+        def decode(start: int) -> Inputs:
+            return images.decode_all(self[start : start + batch_size].pictures(), decoders)
+
+        return prefetched(decode, range(0, len(self), batch_size))
 
 
 @dataclasses.dataclass(frozen=True)

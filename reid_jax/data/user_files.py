@@ -1,18 +1,15 @@
 """From a list of a user's image files to a dataset. Folders and manifests share these rules."""
 
 import dataclasses
-import os
 import re
-import time
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import UInt64
 
-from reid_jax import files
 from reid_jax.console import log
+from reid_jax.data.digests import file_digests
 from reid_jax.data.records import OPTIONAL_LABELS, SPLITS, TEST_SPLITS, Dataset, Records, is_held_out
 from reid_jax.errors import ReidError, some_of
 from reid_jax.evaluation.protocols import default_protocol
@@ -21,8 +18,6 @@ from reid_jax.evaluation.protocols import default_protocol
 USER_SPLITS = (*(split for split in SPLITS if split != "train_extra"), *TEST_SPLITS)
 TEST_FRACTION = 0.25
 JUNK = "-1"
-# A file this new could change again without its time stamps moving.
-SETTLING_NS = 2 * 10**9
 
 
 @dataclasses.dataclass(slots=True)
@@ -33,6 +28,7 @@ class ImageFile:
     tracklet: str = ""
     clothes: str = ""
     split: str = ""
+    view: str = ""
     is_distractor: bool = False
 
     def __post_init__(self) -> None:
@@ -56,9 +52,9 @@ def dataset_of_files(source: Path, listed: Sequence[ImageFile]) -> Dataset:
         read_rows=lambda rows: [Path(paths[row]).read_bytes() for row in rows],
         row=np.arange(len(listed)),
         name=np.array(paths),
-        digest=_digests(paths, origin),
+        digest=file_digests(paths, origin),
         time=np.full(len(listed), -1),
-        **{name: column(name) for name in ("identity", *OPTIONAL_LABELS, "is_distractor")},
+        **{name: column(name) for name in ("identity", *OPTIONAL_LABELS, "view", "is_distractor")},
     )
     split = column("split")
     if (split == "").all():
@@ -81,22 +77,3 @@ def dataset_of_files(source: Path, listed: Sequence[ImageFile]) -> Dataset:
 
     protocol = default_protocol(has_cameras=bool((records.camera != "").any()))
     return Dataset(str(source), origin, protocol, {s: splits[s] for s in SPLITS if s in splits}, junk_counts)
-
-
-def _digests(paths: Sequence[str], origin: str) -> UInt64[np.ndarray, "N"]:
-    """Each file's digest. A file is read again only if its size or time stamps have moved."""
-    if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113 (three times faster)
-        raise ReidError(f"{origin} lists images that do not exist: {some_of(missing)}.")
-    memo_path = files.cache_folder("digests") / f"{files.fingerprint(origin)}.npy"
-    remembered = dict(np.load(memo_path).tolist()) if memo_path.exists() else {}
-    digests, settled, now = [], {}, time.time_ns()
-    for path in paths:
-        status = os.stat(path)  # noqa: PTH116
-        stamp = files.digest(ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
-        digests.append(remembered.get(stamp) or files.digest(Path(path).read_bytes()))
-        if now - status.st_ctime_ns > SETTLING_NS:
-            settled[stamp] = digests[-1]
-    if settled != remembered:
-        with files.replacing(memo_path) as file:
-            np.save(file, np.array(list(settled.items()), np.uint64))
-    return np.array(digests, np.uint64)

@@ -122,7 +122,7 @@ class Embeddings:
         origin = {"fingerprint": _label_fingerprint(labels), "flip": None, "junk": 0}
         origin |= {
             key: stated[key]
-            for key in ("model", "step", "dataset", "split", "precision", "unfair", *origin)
+            for key in ("model", "step", "dataset", "split", "precision", "unfair", "edges", "keypoints", *origin)
             if key in stated
         }
 

@@ -33,6 +33,11 @@ def to_state_dict(variables: Tree) -> dict[str, np.ndarray]:
     }
 
 
+def adapted(tensors: dict[str, np.ndarray], backbone: object, *sizes: object) -> dict[str, np.ndarray]:
+    """After the backbone's `adapt_weights(tensors, source_size, size)`, if it has one."""
+    return backbone.adapt_weights(tensors, *sizes) if hasattr(backbone, "adapt_weights") else tensors
+
+
 def from_state_dict(tensors: Mapping[str, np.ndarray], template: Tree, description: str) -> Tree:
     """Variables shaped like `template`. Any tensor that is missing, extra, reshaped or not finite is an error."""
     wanted = {_torch_name(path): (path, leaf.shape) for path, leaf in flatten_dict(template).items()}

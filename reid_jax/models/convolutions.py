@@ -1,51 +1,115 @@
-"""Convolution and pooling, in whichever equal form XLA runs fastest. All pad equally on every side."""
+"""Convolution, in whichever equal form XLA runs fastest."""
 
 import functools
 import math
+from typing import TypeAlias
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float
 
+from reid_jax.errors import ReidError
 from reid_jax.runtime import on_cpu
 
 Maps = Float[Array, "B H W C"]
-Kernel = Float[Array, "k k C F"]
+Kernel = Float[Array, "h w C/groups F"]
+Padding: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
+"""Above and below, then left and right."""
 # Winograd's F(4, 3) evaluates polynomials at these points and at infinity. They round less than 0, ±1, ±2.
 POINTS = (0, 1, -1, 0.5, -2)
 TILE = 4
+MERGED_GROUP_WIDTH = 64
 
 
-def convolve(x: Maps, kernel: Kernel, stride: int, train: bool) -> Maps:
-    size, (height, width, channels) = len(kernel), x.shape[1:]
+def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding, train: bool) -> Maps:
+    """The kernel's depth sets the number of groups."""
+    size, (height, width, channels) = kernel.shape[:2], x.shape[1:]
+    require_room(x, size, padding)
     if not on_cpu():
-        return direct(x, kernel, stride)
-    # XLA's CPU convolution is 3 times slower than a product at 1×1, and 100 times on narrow maps.
-    if size == 1 or width < 3 * stride:
-        return as_product(x, kernel, stride)
+        return direct(x, kernel, stride, padding)
+    # XLA's CPU convolution is 20 to 40 times slower with groups, 3 times at 1×1, and 100 times on narrow maps.
+    if kernel.shape[2] < channels:
+        if kernel.shape[2:] == (1, channels):
+            return depthwise(x, kernel, stride, padding)
+        return jnp.concatenate([convolve(*part, stride, padding, False) for part in merged_groups(x, kernel)], -1)
+    if size == (1, 1) or width < size[1] * stride or height < size[0]:
+        return as_product(x, kernel, stride, padding)
     # Winograd's is up to 3 times faster on small, deep maps. It loses a digit, which only training can afford.
-    if train and (size, stride) == (3, 1) and x.dtype == jnp.float32 and max(height * width, 128) <= channels:
+    is_deep = max(height * width, 128) <= channels
+    if train and is_deep and (size, stride, padding) == ((3, 3), 1, ((1, 1), (1, 1))) and x.dtype == jnp.float32:
         return winograd(x, kernel)
-    return direct(x, kernel, stride)
+    return direct(x, kernel, stride, padding)
 
 
-def direct(x: Maps, kernel: Kernel, stride: int) -> Maps:
-    padding = [(len(kernel) // 2, len(kernel) // 2)] * 2
+def require_room(x: Maps, size: tuple[int, ...], padding: Padding) -> None:
+    if any(side + sum(pads) < window for side, pads, window in zip(x.shape[1:3], padding, size, strict=True)):
+        raise ReidError("The images are too small for this network: its maps run out. Raise their height and width.")
+
+
+def direct(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
+    layout, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // kernel.shape[2]
     return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        x, kernel, (stride, stride), padding, dimension_numbers=layout, feature_group_count=groups
     )
 
 
-def as_product(x: Maps, kernel: Kernel, stride: int) -> Maps:
-    size, pad, (height, width) = len(kernel), len(kernel) // 2, x.shape[1:3]
-    padded = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
-    shifts = [padded[:, i : i + height : stride, j : j + width : stride] for i in range(size) for j in range(size)]
-    patches = jnp.concatenate(shifts, axis=-1)
+def shifts(x: Maps, size: tuple[int, ...], stride: int, padding: Padding) -> list[Maps]:
+    """What each position of a kernel sees, row by row."""
+    padded = jnp.pad(x, ((0, 0), *padding, (0, 0)))
+    rows, columns = (side - window + 1 for side, window in zip(padded.shape[1:3], size, strict=True))
+    return [padded[:, i : i + rows : stride, j : j + columns : stride] for i, j in np.ndindex(size)]
+
+
+def as_product(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
+    patches = jnp.concatenate(shifts(x, kernel.shape[:2], stride, padding), axis=-1)
     product = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(patches.shape[-1], -1)
     return product.reshape(*patches.shape[:3], -1)
+
+
+def merged_groups(x: Maps, kernel: Kernel) -> list[tuple[Maps, Kernel]]:
+    """A grouped convolution as a few dense ones, whose kernels are block-diagonal."""
+    channels, (depth, features) = x.shape[-1], kernel.shape[2:]
+    groups = channels // depth
+    merged = math.gcd(groups, max(MERGED_GROUP_WIDTH // depth, 1))
+    is_own = np.arange(merged * depth)[:, None] // depth == np.arange(features) // (features // groups) % merged
+    dense = jnp.tile(kernel, (1, 1, merged, 1)) * is_own
+    return list(zip(jnp.split(x, groups // merged, -1), jnp.split(dense, groups // merged, -1), strict=True))
+
+
+def _weighted_shifts(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
+    pairs = zip(shifts(x, kernel.shape[:2], stride, padding), kernel.reshape(-1, x.shape[-1]), strict=True)
+    return functools.reduce(jnp.add, (shift * weights for shift, weights in pairs))
+
+
+def _depthwise_backward(stride: int, padding: Padding, saved: tuple[Maps, Kernel], outer: Maps) -> tuple[Maps, Kernel]:
+    x, kernel = saved
+    size = kernel.shape[:2]
+    edges = [
+        (window - 1 - before, side + before - stride * (length - 1) - 1, stride - 1)
+        for window, (before, _), side, length in zip(size, padding, x.shape[1:3], outer.shape[1:3], strict=True)
+    ]
+    spread = jax.lax.pad(outer, jnp.zeros((), outer.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
+    by_position = channel_sums([shift * outer for shift in shifts(x, size, stride, padding)])
+    return (
+        _weighted_shifts(spread, kernel[::-1, ::-1], 1, ((0, 0), (0, 0))),
+        jnp.stack(by_position).reshape(kernel.shape).astype(kernel.dtype),
+    )
+
+
+depthwise = jax.custom_vjp(_weighted_shifts, nondiff_argnums=(2, 3))
+depthwise.defvjp(lambda x, kernel, *rest: (_weighted_shifts(x, kernel, *rest), (x, kernel)), _depthwise_backward)
+
+
+def channel_sums(terms: list[Float[Array, "... C"]]) -> list[Float[Array, "C"]]:
+    """In float32 and in one pass. Apart, the CPU would write out each term first, and take ten times as long."""
+    return jax.lax.reduce(
+        [term.astype(jnp.float32) for term in terms],
+        [np.float32(0)] * len(terms),
+        lambda left, right: jax.tree.map(jnp.add, left, right),
+        range(terms[0].ndim - 1),
+    )
 
 
 def winograd(x: Maps, kernel: Float[Array, "3 3 C F"]) -> Maps:
@@ -77,13 +141,3 @@ def _side_transforms(length: int) -> tuple[Float[np.ndarray, "6 tiles length"], 
         inward[:, tile, tile * TILE : tile * TILE + span] = np.linalg.inv(_powers(span)).T
         outward[tile * TILE : (tile + 1) * TILE, :, tile] = _powers(TILE).T
     return inward[:, :, 1 : length + 1], outward[:length]
-
-
-def max_pool(x: Maps) -> Maps:
-    """3×3 with stride 2."""
-    if not on_cpu():
-        return nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
-    # On the CPU, the gradient of maxima of slices is 5 times faster than that of a window.
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
-    rows = functools.reduce(jnp.maximum, (padded[:, i : i + x.shape[1] : 2] for i in range(3)))
-    return functools.reduce(jnp.maximum, (rows[:, :, j : j + x.shape[2] : 2] for j in range(3)))

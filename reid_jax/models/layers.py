@@ -4,10 +4,11 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from reid_jax.models.convolutions import convolve
+from reid_jax.models.convolutions import Maps, Padding, convolve
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,34 +29,99 @@ class Compute:
         """`module`, which is called as `(x, train)`, rematerialised if that is asked for."""
         return nn.remat(module, static_argnums=(2,)) if self.rematerialise else module
 
-    def batch_norm(self, name: str, train: bool, **options: Any) -> nn.BatchNorm:
-        return nn.BatchNorm(
-            not train,
-            momentum=0.9,
-            epsilon=1e-5,
-            dtype=self.dtype,
-            axis_name=self.axis_name,
-            name=name,
-            **options,
-        )
+    def whole_batch_size(self, share: Array) -> int:
+        return len(share) * (jax.lax.axis_size(self.axis_name) if self.axis_name else 1)
+
+    def own_share(self, whole: Float[Array, "B ..."]) -> Float[Array, "b ..."]:
+        """This device's rows of something that every device has drawn for the whole batch."""
+        if not self.axis_name:
+            return whole
+        return whole.reshape(jax.lax.axis_size(self.axis_name), -1, *whole.shape[1:])[
+            jax.lax.axis_index(self.axis_name)
+        ]
+
+    def dropout(self, key: PRNGKeyArray, x: Float[Array, "B ..."], rate: float) -> Float[Array, "B ..."]:
+        """`key` must be equal on all devices."""
+        kept = jax.random.bernoulli(key, 1 - rate, (self.whole_batch_size(x), *x.shape[1:]))
+        return jnp.where(self.own_share(kept), x / (1 - rate), 0)
 
 
 class Features(NamedTuple):
-    """What a backbone returns: its last map and, if it has one, a token that sums up the image."""
+    """What a backbone returns: its last map and, if it has one, a vector of its own that sums up the image."""
 
-    map: Float[Array, "B H W C"]
-    token: Float[Array, "B C"] | None = None
+    map: Maps
+    token: Float[Array, "B D"] | None = None
 
 
 class Conv(nn.Module):
-    """A convolution without bias, padded equally on all sides, in the dtype of its input."""
+    """A convolution in the dtype of its input. `padding` is by default half the kernel on every side."""
 
     features: int
-    size: int
+    size: int | tuple[int, int] = 1
     stride: int = 1
+    groups: int = 1
+    padding: int | Padding | None = None
+    use_bias: bool = False
+    kernel_init: nn.initializers.Initializer = nn.initializers.variance_scaling(2.0, "fan_out", "uniform")
 
     @nn.compact
-    def __call__(self, x: Float[Array, "B H W C"], train: bool) -> Float[Array, "B h w features"]:
-        init = nn.initializers.variance_scaling(2.0, "fan_out", "uniform")
-        kernel = self.param("kernel", init, (self.size, self.size, x.shape[-1], self.features)).astype(x.dtype)
-        return convolve(x, kernel, self.stride, train)
+    def __call__(self, x: Maps, train: bool) -> Float[Array, "B h w features"]:
+        size = (self.size, self.size) if isinstance(self.size, int) else self.size
+        padding = self.padding
+        if not isinstance(padding, tuple):
+            rows, columns = (side // 2 if padding is None else padding for side in size)
+            padding = (rows, rows), (columns, columns)
+        kernel = self.param("kernel", self.kernel_init, (*size, x.shape[-1] // self.groups, self.features))
+        y = convolve(x, kernel.astype(x.dtype), self.stride, padding, train)
+        return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype) if self.use_bias else y
+
+
+@dataclasses.dataclass(frozen=True)
+class Layers:
+    """Makes and applies named layers inside a module's `__call__`. Other arguments are those of `Conv`."""
+
+    compute: Compute
+    train: bool
+    epsilon: float = 1e-5
+
+    def conv(self, x: Maps, name: str, features: int, *arguments: Any, **options: Any) -> Maps:
+        return Conv(features, *arguments, **options, name=name)(x, self.train)
+
+    def norm(
+        self, x: Float[Array, "... C"], name: str, use_bias: bool = True, scale: float = 1.0
+    ) -> Float[Array, "... C"]:
+        """Batch normalisation, over all devices. `scale` is the initial one."""
+        return nn.BatchNorm(
+            not self.train,
+            momentum=0.9,
+            epsilon=self.epsilon,
+            dtype=x.dtype,
+            use_bias=use_bias,
+            scale_init=nn.initializers.constant(scale),
+            axis_name=self.compute.axis_name,
+            name=name,
+        )(x)
+
+    def instance_norm(self, x: Maps, name: str) -> Maps:
+        return nn.InstanceNorm(epsilon=self.epsilon, dtype=x.dtype, name=name)(x)
+
+    def conv_norm(self, x: Maps, conv: str, norm: str, features: int, *arguments: Any, **options: Any) -> Maps:
+        return self.norm(self.conv(x, conv, features, *arguments, **options), norm)
+
+    def unit(self, x: Maps, name: str, features: int, *arguments: Any, **options: Any) -> Maps:
+        """`name`.conv, `name`.bn and a ReLU."""
+        return nn.relu(self.conv_norm(x, f"{name}.conv", f"{name}.bn", features, *arguments, **options))
+
+    def dense_unit(self, x: Float[Array, "B C"], name: str, features: int) -> Float[Array, "B features"]:
+        """A linear layer `name`.0, a batch norm `name`.1 and a ReLU, in float32."""
+        dense = nn.Dense(features, kernel_init=nn.initializers.normal(0.01), name=f"{name}.0")
+        return nn.relu(self.norm(dense(x.astype(jnp.float32)), f"{name}.1"))
+
+
+def global_average(x: Maps) -> Float[Array, "B 1 1 C"]:
+    return x.mean((1, 2), keepdims=True, dtype=jnp.float32).astype(x.dtype)
+
+
+def unit_length(x: Float[Array, "... D"]) -> Float[Array, "... D"]:
+    """L2 normalisation that leaves zero at zero, with a finite gradient."""
+    return x * jax.lax.rsqrt(jnp.maximum((x**2).sum(-1, keepdims=True), 1e-24))

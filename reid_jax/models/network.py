@@ -1,21 +1,32 @@
 """The re-identification network: backbone, pooling, neck and classifier."""
 
 import dataclasses
+from functools import partial
 from typing import NamedTuple, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Real
+from einops import rearrange
+from jaxtyping import Array, Float
 
-from reid_jax.arrays import Tree
+from reid_jax.arrays import Inputs, Tree
 from reid_jax.data.images import Resize
+from reid_jax.data.modalities import blank_inputs, image_of
+from reid_jax.models import heads
 from reid_jax.models.backbones import find_backbone
-from reid_jax.models.layers import Compute, Features
+from reid_jax.models.capsules import Capsules
+from reid_jax.models.fusion import LateFusion
+from reid_jax.models.layers import Compute, Features, Layers, unit_length
+from reid_jax.models.pooling import GeneralisedMean, stripes
 from reid_jax.runtime import on_cpu
 
-POOLINGS = ("default", "average", "gem")
-NECKS = ("bnneck", "none")
+POOLINGS = ("default", "average", "gem", "max+average", "stripes")
+NECKS = ("bnneck", "dense", "none")
+HEADS = ("linear", "circle", "arcface", "pcb", "reidcaps")
+TRAINING_MODULES = ("classifier", "capsules")
+DENSE_NECK_WIDTH = 512
+KEYPOINT_WIDTHS = (128, 256)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +46,7 @@ class Preprocessing:
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """All that is needed to build a network again. "default" pooling is a ViT's token, or else the average."""
+    """All that is needed to build a network again. The config's `model` section explains the fields."""
 
     backbone: str
     last_stride: int = 1
@@ -44,26 +55,37 @@ class Architecture:
     class_count: int = 0
     ibn: str = "none"
     mixstyle: float = 0.0
+    non_local: bool = False
+    unpadded_stem_pool: bool = False
+    last_relu: bool = True
+    parts: int = 4
+    head: str = "linear"
+    capsule_count: int = 0
+    modalities: tuple[str, ...] = ("rgb",)
+    modality_weights: tuple[float, ...] = ()
+
+    @property
+    def image_modalities(self) -> tuple[str, ...]:
+        return tuple(modality for modality in self.modalities if modality != "keypoints")
+
+    def for_embedding(self) -> "Architecture":
+        return dataclasses.replace(self, class_count=0, capsule_count=0)
 
     def build_backbone(self, compute: Compute) -> nn.Module:
         backbone = find_backbone(self.backbone)
-        options = {option: getattr(self, option) for option in backbone.options}
-        return backbone.build(compute=compute, name="backbone", **options)
+        build = partial(backbone.build, compute=compute, **{name: getattr(self, name) for name in backbone.options})
+        if len(self.image_modalities) > 1 and not self.modality_weights:
+            return LateFusion(build, self.image_modalities, name="backbone")
+        return build(name="backbone")
 
 
 class Outputs(NamedTuple):
-    """Float32. Metric losses take `pooled`; the classifier and retrieval take `embedding`."""
+    """Float32. Metric losses take `pooled`, and retrieval takes `embedding`. Some heads have several classifiers."""
 
     pooled: Float[Array, "B D"]
     embedding: Float[Array, "B D"]
-    logits: Float[Array, "B classes"] | None
-
-
-class GeneralisedMean(nn.Module):
-    @nn.compact
-    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B C"]:
-        power = self.param("power", nn.initializers.constant(3.0), (1,))
-        return (jnp.maximum(x, 1e-6) ** power).mean((1, 2)) ** (1 / power)
+    logits: Float[Array, "B *classifiers classes"] | None = None
+    capsule_lengths: Float[Array, "B classes"] | None = None
 
 
 class Network(nn.Module):
@@ -72,47 +94,75 @@ class Network(nn.Module):
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, pixels: Real[Array, "B H W 3"], train: bool = False, frozen: bool = False) -> Outputs:
-        """`pixels` are RGB from 0 to 255. A `frozen` backbone gets no gradient and keeps its batch statistics."""
-        images = (pixels / 255 - jnp.array(self.preprocessing.mean)) / jnp.array(self.preprocessing.std)
-        backbone = self.architecture.build_backbone(self.compute)
+    def __call__(self, inputs: Inputs, train: bool = False, frozen: bool = False) -> Outputs:
+        """A `frozen` backbone gets no gradient and keeps its batch statistics."""
+        architecture, layers = self.architecture, Layers(self.compute, train)
+        mean, std = jnp.array(self.preprocessing.mean), jnp.array(self.preprocessing.std)
+        images = [(image_of(inputs, modality) / 255 - mean) / std for modality in architecture.image_modalities]
+        backbone = architecture.build_backbone(self.compute)
         # GPUs would otherwise round float32 to TF32.
         with jax.default_matmul_precision("highest" if self.compute.dtype == jnp.float32 and not on_cpu() else None):
-            features = backbone(images.astype(self.compute.dtype), train and not frozen)
-        embedding = pooled = self._pool(jax.lax.stop_gradient(features) if frozen else features)
-        if self.architecture.neck == "bnneck":
-            in_float32 = dataclasses.replace(self.compute, dtype=jnp.float32)
-            embedding = in_float32.batch_norm("neck", train, use_bias=False)(pooled)
-        if not self.architecture.class_count:
-            return Outputs(pooled, embedding, None)
-        classifier = nn.Dense(
-            self.architecture.class_count,
-            use_bias=False,
-            kernel_init=nn.initializers.normal(0.001),
-            name="classifier",
-        )
-        return Outputs(pooled, embedding, classifier(embedding))
+            features = backbone(jnp.concatenate(images, -1).astype(self.compute.dtype), train and not frozen)
+        features = jax.tree.map(jnp.float32, jax.lax.stop_gradient(features) if frozen else features)
+
+        pooled = self._pool(features)
+        if "keypoints" in architecture.modalities:
+            pose = inputs["keypoints"].reshape(len(pooled), -1)
+            for number, width in enumerate(KEYPOINT_WIDTHS, 1):
+                pose = layers.dense_unit(pose, f"keypoints{number}", width)
+            pooled = jnp.concatenate([pooled, pose], -1)
+        embedding = pooled
+        if architecture.neck == "bnneck":
+            embedding = layers.norm(pooled, "neck", use_bias=False)
+        elif architecture.neck == "dense":
+            embedding = pooled = layers.dense_unit(pooled, "neck", DENSE_NECK_WIDTH)
+
+        count = architecture.capsule_count
+        lengths = Capsules(count, name="capsules")(features.map, train) if count else None
+        logits = self._classify(features, embedding, train) if architecture.class_count else None
+        return Outputs(pooled, embedding, logits, lengths)
 
     @nn.nowrap
-    def _pool(self, features: Features) -> Float[Array, "B C"]:
-        if self.architecture.pooling == "gem":
-            return GeneralisedMean(name="pooling")(features.map.astype(jnp.float32))
-        if self.architecture.pooling == "default" and features.token is not None:
-            return features.token.astype(jnp.float32)
-        return features.map.astype(jnp.float32).mean((1, 2))
+    def _pool(self, features: Features) -> Float[Array, "B D"]:
+        match self.architecture.pooling:
+            case "gem":
+                return GeneralisedMean(name="pooling")(features.map)
+            case "max+average":
+                return jnp.concatenate([features.map.max((1, 2)), features.map.mean((1, 2))], -1)
+            case "stripes":
+                return rearrange(unit_length(stripes(features.map, self.architecture.parts)), "b p c -> b (c p)")
+            case "default" if features.token is not None:
+                return features.token
+        return features.map.mean((1, 2))
+
+    @nn.nowrap
+    def _classify(self, features: Features, embedding: Float[Array, "B D"], train: bool) -> Float[Array, "B ..."]:
+        count, name = self.architecture.class_count, "classifier"
+        match self.architecture.head:
+            case "circle" | "arcface":
+                return heads.CosineClassifier(count, name=name)(embedding)
+            case "pcb":
+                parts = stripes(features.map, self.architecture.parts)
+                return heads.PartClassifiers(count, self.compute, name=name)(parts, train)
+            case "reidcaps":
+                return heads.AuxiliaryClassifiers(count, self.compute, name=name)(features.map, train)
+        return nn.Dense(count, use_bias=False, kernel_init=heads.TINY_NORMAL, name=name)(embedding)
+
+    @nn.nowrap
+    def blank_inputs(self, count: int = 1) -> Inputs:
+        return blank_inputs(count, self.preprocessing.height, self.preprocessing.width)
 
     @nn.nowrap
     def initialise(self, seed: int | Array) -> Tree:
         """Random variables. Jit this, or give it to `jax.eval_shape`."""
         # The default generator takes seconds to compile for a ResNet.
-        key = jax.random.key(seed, impl="unsafe_rbg")
-        return self.init(key, jnp.zeros((1, *self.preprocessing.resize.shape)))
+        return self.init(jax.random.key(seed, impl="unsafe_rbg"), self.blank_inputs())
 
     @nn.nowrap
-    def embed(self, variables: Tree, pixels: Real[Array, "B H W 3"]) -> Float[Array, "B D"]:
-        return cast(Outputs, self.apply(variables, pixels)).embedding
+    def embed(self, variables: Tree, inputs: Inputs) -> Float[Array, "B D"]:
+        return cast(Outputs, self.apply(variables, inputs)).embedding
 
     @property
     def embedding_width(self) -> int:
-        pixels = jnp.zeros((1, *self.preprocessing.resize.shape))
-        return jax.eval_shape(lambda: self.embed(self.initialise(0), pixels)).shape[1]
+        outputs, _ = jax.eval_shape(self.init_with_output, jax.random.key(0), self.blank_inputs())
+        return outputs.embedding.shape[1]

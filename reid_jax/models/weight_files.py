@@ -1,8 +1,11 @@
-"""Reading published weights, from the Hugging Face hub or from a file."""
+"""Reading weights: from a file, from the Hugging Face hub or from their makers' address."""
 
+import http.client
 import pickle
 import re
+import warnings
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,21 +13,17 @@ import safetensors
 import safetensors.numpy
 
 from reid_jax import files
-from reid_jax.errors import ReidError
+from reid_jax.errors import ReidError, needs_extra
 
-TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".tar")
+TORCH_FILE = re.compile(r"\.(pth|pt|bin|tar(-\d+)?)$")  # torchreid appends the epoch.
+HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:/([\w.-]+))?")
+HUB_PREFIX = "hf:"
 
 
 def read_weights(source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """A state dict, and whichever of `mean`, `std` and `interpolation` timm's config.json beside it states."""
-    path = Path(source).expanduser()
-    if not path.is_file():
-        if path.suffix in (".safetensors", *TORCH_SUFFIXES) or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
-            raise ReidError(
-                f"The weights {source} are not a file, a model folder or a hub name like timm/resnet50.tv_in1k."
-            )
-        path = _download(source)
-    tensors = _read_torch(path) if path.suffix in TORCH_SUFFIXES else _read_safetensors(path)
+    path = _fetch(source)
+    tensors = _read_torch(path) if TORCH_FILE.search(path.name) else _read_safetensors(path)
     config = path.with_name("config.json")
     # Only the hub's own file names are sure to belong with a config.json.
     is_described = path.name in ("model.safetensors", "pytorch_model.bin") and config.exists()
@@ -39,17 +38,50 @@ def read_weights(source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     )
 
 
-def _download(repository: str) -> Path:
+def _fetch(source: str) -> Path:
+    if (path := Path(source).expanduser()).is_file():
+        return path
+    if source.startswith(("https://", "http://")):
+        return _from_address(source)
+    is_file_name = source.endswith(".safetensors") or TORCH_FILE.search(source)
+    match = HUB_NAME.fullmatch(source.removeprefix(HUB_PREFIX))
+    if not match or ((is_file_name or match[2]) and not source.startswith(HUB_PREFIX)):
+        raise ReidError(
+            f"The weights {source} are not a file, a model folder or a hub name like timm/resnet50.tv_in1k."
+        )
+    return _from_hub(match[1], match[2])
+
+
+def _from_hub(repository: str, file: str | None) -> Path:
     import huggingface_hub
 
     try:
-        huggingface_hub.hf_hub_download(repository, "config.json")
-        return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
+        if not file:
+            huggingface_hub.hf_hub_download(repository, "config.json")
+        return Path(huggingface_hub.hf_hub_download(repository, file or "model.safetensors"))
     except (OSError, ValueError) as error:
         raise ReidError(
             f"Cannot get {repository} from the Hugging Face hub: {str(error).splitlines()[0]}\nCheck the name and "
-            "the network, or fetch its model.safetensors and config.json elsewhere and give the former's path."
+            f"the network, or fetch its {file or 'model.safetensors and config.json'} elsewhere and give the path."
         ) from error
+
+
+def _from_address(address: str) -> Path:
+    torch = _torch(address)
+    path = files.cache_folder("weights") / f"{files.fingerprint(address)}.pth"
+    try:
+        if not path.exists():
+            torch.hub.download_url_to_file(address, path)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise ReidError(
+            f"Cannot get {address}: {error}\nCheck the network, or fetch it elsewhere and give the path."
+        ) from error
+    try:
+        _read_torch(path)
+    except ReidError as error:
+        path.unlink()  # A cut-off download, or a proxy's page, must not be kept.
+        raise ReidError(f"{address} gave something other than a PyTorch state dict. Try again.") from error
+    return path
 
 
 def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
@@ -59,16 +91,28 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
         raise ReidError(f"{path} is not a complete safetensors file ({error}). Download it again.") from error
 
 
-def _read_torch(path: Path) -> dict[str, np.ndarray]:
-    try:
+def _torch(source: object) -> ModuleType:
+    with needs_extra(f"Reading {source}", "torch"):
         import torch
-    except ImportError as error:
-        raise ReidError(f"Reading {path} needs PyTorch: `pip install torch`, or use a safetensors file.") from error
+    return torch
+
+
+def _read_torch(path: Path) -> dict[str, np.ndarray]:
+    torch = _torch(path)
+    # Checkpoints hold their scores as NumPy numbers, which are as harmless as tensors.
+    scalar = np.float32().__reduce__()[0]
+    kinds = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        return {name: tensor.detach().float().numpy() for name, tensor in state.get("state_dict", state).items()}
-    except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, LookupError) as error:
+        with (
+            torch.serialization.safe_globals([scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, *kinds]),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "pickle_load_args")  # The encoding does apply. Python 2's files need it.
+            state = torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")
+        tensors = state.get("state_dict", state.get("model", state))
+        return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}
+    except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, LookupError, ValueError, OSError) as error:
         raise ReidError(
-            f"{path} is damaged, or holds more than a state dict of tensors, which is unsafe to load. "
+            f"{path} is damaged, or holds more than tensors and plain values, which is unsafe to load. "
             "Save the model's state_dict() alone."
         ) from error

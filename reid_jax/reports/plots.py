@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -72,6 +73,25 @@ def scatter_plot(groups: Mapping[str, Float[np.ndarray, "N 2"]]) -> bytes:
         axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
         axes.legend(marks, map(_shortened, groups), loc="upper left", bbox_to_anchor=(1, 1), markerscale=2.5)
         return _svg(figure)
+
+
+def bar_panels(panels: Mapping[tuple[str, str], Mapping[str, int]], file_format: str) -> bytes:
+    """Three to a row. Each panel is named by the labels of its x and y axes."""
+    columns, rows = min(len(panels), 3), math.ceil(len(panels) / 3)
+    with _figure(4.2 * columns, 2.7 * rows) as figure:
+        figure.set_layout_engine("constrained")
+        for number, ((x_label, y_label), bars) in enumerate(panels.items(), 1):
+            axes, names = figure.add_subplot(rows, columns, number), list(bars)
+            axes.bar(range(len(bars)), list(bars.values()), zorder=2)
+            ticks = range(0, len(names), math.ceil(len(names) / 18))
+            axes.set_xticks(ticks, [_shortened(names[tick]) for tick in ticks])
+            axes.tick_params("x", rotation=90 * (max(map(len, names)) > 3))
+            axes.set(xlabel=x_label, ylabel=y_label)
+            axes.yaxis.set_major_locator(MaxNLocator(integer=True, nbins=5))
+            axes.grid(False, axis="x")
+        picture = io.BytesIO()
+        figure.savefig(picture, format=file_format)
+        return picture.getvalue()
 
 
 @contextlib.contextmanager

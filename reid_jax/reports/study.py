@@ -2,7 +2,7 @@
 
 import collections
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from reid_jax.reports.html import data_uri, render
 
 Entry = Mapping[str, Any]
 NOT_MEASURED = "…"
+HEADINGS = tables.SCORE_HEADINGS | {"map_trapezoid": "trapezoid mAP"}
 
 
 def write_study(folder: Path, results: Entry, figures: Mapping[str, bytes]) -> None:
@@ -49,8 +50,14 @@ def lines(section: Entry) -> list[dict[str, str]]:
         for kind in ("measured", "published")[: 1 + bool(row["published"])]:
             if section["kind"] == "counts":
                 cells = {key: _count(row[kind], key) for key in ("identities", "images", "cameras")}
+            elif len(section["targets"]) == 1:
+                [target] = section["targets"]
+                cells = {HEADINGS[figure]: _scores(row[kind], target, [figure]) for figure in section["figures"]}
             else:
-                cells = {heading: _scores(row[kind], target) for target, heading in section["targets"].items()}
+                cells = {
+                    heading: _scores(row[kind], target, section["figures"])
+                    for target, heading in section["targets"].items()
+                }
             labels = {"": row["name"] if kind == "measured" else ""}
             rows.append(labels | ({"figures": kind} if any(r["published"] for r in section["rows"]) else {}) | cells)
     return rows
@@ -62,8 +69,13 @@ def legend(section: Entry) -> list[str]:
         notes.append("Not drawn: it needs two datasets, its model and umap-learn.")
     if section["kind"] == "scores":
         cells = [cell for row in section["rows"] for cell in row["measured"].values()]
-        key = [f"Measured, on the {section['split']} split: rank-1 / step mAP / trapezoid mAP."]
-        key += ["Published: rank-1 / mAP."] * any(row["published"] for row in section["rows"])
+        headings = [HEADINGS[figure] for figure in section["figures"]]
+        if len(section["targets"]) == 1:
+            key = [f"On the {section['split']} split of {', '.join(section['targets'].values())}."]
+        else:
+            key = [f"Measured, on the {section['split']} split: {' / '.join(headings)}."]
+            key += [f"Published: {' / '.join(headings[:-1])}."] * any(row["published"] for row in section["rows"])
+        key += [f"{name.title()}: {kinds}." for name in ("edges", "keypoints") if (kinds := _kinds(cells, name))]
         key += ["± is the standard deviation over seeds."] * any(cell and cell["spread"] for cell in cells)
         key += ["* is unfair: a source has the target's scene."] * any(cell and cell["unfair"] for cell in cells)
         key += [f"{NOT_MEASURED} is not measured."] * (None in cells)
@@ -100,14 +112,18 @@ def progress_figure(section: Entry) -> bytes | None:
     return plots.progress_plot([row["name"] for row in section["rows"]], panels)
 
 
+def _kinds(cells: Sequence[Entry | None], modality: str) -> str:
+    results = [result for cell in cells if cell for result in cell.get("results", [])]
+    return ", ".join(sorted({result[modality] for result in results if modality in result}))
+
+
 def _count(counts: Entry | None, key: str) -> str:
     return NOT_MEASURED if counts is None else f"{counts[key]:,}" if counts[key] else "none"
 
 
-def _scores(cells: Entry, target: str) -> str:
+def _scores(cells: Entry, target: str, figures: Sequence[str]) -> str:
     if not (cell := cells.get(target)):
         return NOT_MEASURED if target in cells else ""
     spread = cell.get("spread")
-    figures = [key for key in ("rank1", "map", "map_trapezoid") if key in cell]
-    parts = [f"{cell[key]:.1f}" + (f"±{spread[key]:.1f}" if spread else "") for key in figures]
+    parts = [f"{cell[key]:.1f}" + (f"±{spread[key]:.1f}" if spread else "") for key in figures if key in cell]
     return " / ".join(parts) + ("*" if cell.get("unfair") else "")

@@ -137,6 +137,7 @@ def method_note(result: Row) -> str:
     parts.append(
         f"re-ranked (k1 {rerank['k1']}, k2 {rerank['k2']}, weight {rerank['weight']})" if rerank else "no re-ranking"
     )
+    parts += [f"{result[modality]} {modality}" for modality in ("edges", "keypoints") if modality in result]
     if result["junk"]:
         parts.append(f"{result['junk']:,} junk images ignored")
     if result.get("unfair"):

@@ -3,25 +3,29 @@
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float
 from PIL import Image, ImageOps
 
 from reid_jax import files, parallel, runtime
-from reid_jax.arrays import Tree
+from reid_jax.arrays import Inputs, Tree
 from reid_jax.console import progress_bar
 from reid_jax.data import images as decoding
 from reid_jax.data.leaks import TrainedOn
+from reid_jax.data.modalities import mirrored
+from reid_jax.data.modality_sources import SOBEL
 from reid_jax.data.prefetch import prefetched
 from reid_jax.data.records import Records
 from reid_jax.errors import ReidError
 from reid_jax.models.layers import Compute
-from reid_jax.models.network import Architecture, Network, Preprocessing
+from reid_jax.models.network import TRAINING_MODULES, Architecture, Network, Preprocessing
 from reid_jax.training.model_folder import ModelFolder
+from reid_jax.training.stored_sources import Sources, restore_sources
 
 ImageLike = str | Path | Image.Image | np.ndarray
 
@@ -36,15 +40,15 @@ class Model:
     step: int = 0
     precision: str = "auto"
     device_count: int | None = None
+    sources: Sources = dataclasses.field(default_factory=Sources, repr=False)
 
     def __post_init__(self) -> None:
         self.dtype = runtime.compute_dtype(self.precision)
         self._devices = parallel.Devices.of_this_process(self.device_count)
         # One size for any number of images, so that the network compiles once.
         self._batch_size = len(self._devices.local) * (16 if runtime.on_cpu() else 256)
-        self._network = Network(
-            dataclasses.replace(self.architecture, class_count=0), self.preprocessing, Compute(self.dtype)
-        )
+        self.network = Network(self.architecture.for_embedding(), self.preprocessing, Compute(self.dtype))
+        self._decoders: dict[str, decoding.Decoder] = {"pixels": self.preprocessing.resize, **self.sources.by_modality}
 
     def embed(self, images: Sequence[ImageLike] | np.ndarray, *, flip: bool = False) -> Float[np.ndarray, "N D"]:
         """Embeds paths, PIL images or uint8 [H, W, 3] RGB arrays, with the preprocessing of training.
@@ -54,39 +58,58 @@ class Model:
         if isinstance(images, str | Path | Image.Image) or (isinstance(images, np.ndarray) and images.ndim == 3):
             raise ReidError("embed takes a list of images, or an [N, H, W, 3] array. Write embed([image]).")
         listed = list(images)
+        self._source_fingerprints([_name(image) for image in listed])  # Refuses names that are ambiguous.
 
-        def decode(start: int) -> UInt8[np.ndarray, "B H W 3"]:
-            return np.stack([self._pixels(image) for image in listed[start : start + self._batch_size]])
+        def decode(start: int) -> Inputs:
+            return decoding.decode_all(map(self._picture, listed[start : start + self._batch_size]), self._decoders)
 
         return self._embed(prefetched(decode, range(0, len(listed), self._batch_size)), len(listed), flip)
 
     def embed_records(self, records: Records, *, flip: bool = False) -> Float[np.ndarray, "N D"]:
-        return self._embed(records.decode_in_batches(self.preprocessing.resize, self._batch_size), len(records), flip)
+        self.input_fingerprint(records)
+        return self._embed(records.decode_in_batches(self._decoders, self._batch_size), len(records), flip)
+
+    @property
+    def width(self) -> int:
+        """Of an embedding."""
+        return _width(self.network)
+
+    def modality_kinds(self) -> dict[str, str]:
+        """Where any edges and keypoints come from, as results name it."""
+        derived = {"edges": SOBEL} if "edges" in self.architecture.modalities else {}
+        return derived | {modality: source.kind for modality, source in self.sources.by_modality.items()}
+
+    def input_fingerprint(self, records: Records) -> str:
+        """Changes with the images, and with their edges and keypoints."""
+        self.sources.refuse_other_images(records.digest.tolist(), records.name.tolist())
+        return files.fingerprint(records.image_fingerprint(), self._source_fingerprints(records.name.tolist()))
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes with whatever changes the embeddings: weights, preprocessing, precision or the network's code."""
-        pixels = jax.ShapeDtypeStruct((1, *self.preprocessing.resize.shape), np.uint8)
-        program = jax.jit(self._network.embed).lower(self._embedding_variables, pixels).as_text()
-        weights = [files.digest(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(self._embedding_variables)]
+        inputs = {key: decoder.blank[None] for key, decoder in self._decoders.items()}
+        program = jax.jit(self.network.embed).lower(self.embedding_variables, inputs).as_text()
+        weights = [files.digest(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(self.embedding_variables)]
         return files.fingerprint(program, weights, vars(self.preprocessing), jax.default_backend())
 
     @property
-    def _embedding_variables(self) -> Tree:
+    def embedding_variables(self) -> Tree:
         return {
-            kind: {m: v for m, v in modules.items() if m != "classifier"} for kind, modules in self.variables.items()
+            kind: {m: v for m, v in modules.items() if m not in TRAINING_MODULES}
+            for kind, modules in self.variables.items()
         }
+
+    def _source_fingerprints(self, names: Sequence[str]) -> list[str]:
+        return [source.fingerprint(names) for source in self.sources.by_modality.values()]
 
     @functools.cached_property
     def _device_variables(self) -> Tree:
-        return self._devices.replicate(self._embedding_variables)
+        return self._devices.replicate(self.embedding_variables)
 
-    def _embed(
-        self, batches: Iterable[UInt8[np.ndarray, "B H W 3"]], count: int, flip: bool
-    ) -> Float[np.ndarray, "N D"]:
-        forward = _forward(self._network, self._devices, flip)
+    def _embed(self, batches: Iterable[Inputs], count: int, flip: bool) -> Float[np.ndarray, "N D"]:
+        forward = _forward(self.network, self._devices, flip)
         embeddings = np.empty(
-            (math.ceil(count / self._batch_size) * self._batch_size, _width(self._network)), np.float32
+            (math.ceil(count / self._batch_size) * self._batch_size, _width(self.network)), np.float32
         )
         shares = embeddings.reshape(
             -1, len(self._devices.local), self._batch_size // len(self._devices.local), embeddings.shape[1]
@@ -94,25 +117,31 @@ class Model:
         running = None
         with progress_bar("embedding", count, delay=2) as bar:
             for number, batch in enumerate(batches):
-                padded = np.pad(batch, [(0, self._batch_size - len(batch)), (0, 0), (0, 0), (0, 0)])
+                padded = {key: np.resize(array, (self._batch_size, *array.shape[1:])) for key, array in batch.items()}
                 # Fetching each batch only after the next has been sent keeps the device busy.
                 finished, running = running, forward(self._device_variables, self._devices.split(padded))
                 if finished is not None:
                     shares[number - 1] = finished
-                bar.update(len(batch))
+                bar.update(len(batch["pixels"]))
         if running is not None:
             shares[-1] = running
         return embeddings[:count]
 
-    def _pixels(self, image: ImageLike) -> UInt8[np.ndarray, "H W 3"]:
+    def _picture(self, image: ImageLike) -> tuple[Image.Image, str]:
         if isinstance(image, str | Path):
-            return decoding.decode(Path(image).read_bytes(), str(image), self.preprocessing.resize)
+            content = Path(image).expanduser().read_bytes()
+            self.sources.refuse_other_images(map(files.digest, [content]), [str(image)])
+            return decoding.upright(content, str(image)), _name(image)
         if not isinstance(image, Image.Image):
             array = np.asarray(image)
-            if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3:
+            if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
                 raise ReidError(f"An image array must be uint8 [H, W, 3] RGB, not {array.dtype} {list(array.shape)}.")
             image = Image.fromarray(array)
-        return decoding.to_pixels(ImageOps.exif_transpose(image), self.preprocessing.resize)
+        return decoding.as_rgb(ImageOps.exif_transpose(image)), ""
+
+
+def _name(image: ImageLike) -> str:
+    return os.path.abspath(image) if isinstance(image, str | Path) else ""  # noqa: PTH100 (links are not followed)
 
 
 @functools.cache
@@ -124,23 +153,35 @@ def _width(network: Network) -> int:
 def _forward(network: Network, devices: parallel.Devices, flip: bool) -> Callable[[Tree, Tree], Tree]:
     """Cached, so that all the checkpoints of an architecture share one compiled program."""
 
-    def embed(variables: Tree, pixels: UInt8[Array, "B H W 3"]) -> Float[Array, "B D"]:
-        views = [pixels, pixels[:, :, ::-1]] if flip else [pixels]
+    def embed(variables: Tree, inputs: Inputs) -> Float[Array, "B D"]:
+        views = [inputs, mirrored(inputs)] if flip else [inputs]
         return jax.numpy.mean(jax.numpy.stack([network.embed(variables, view) for view in views]), axis=0)
 
     return devices.map_batch(embed)
 
 
-def load(model: str | Path, *, step: int | None = None, precision: str = "auto", devices: int | None = None) -> Model:
+def load(
+    model: str | Path,
+    *,
+    step: int | None = None,
+    precision: str = "auto",
+    devices: int | None = None,
+    edges: str | Path | None = None,
+    keypoints: str | Path | None = None,
+) -> Model:
     """Loads a run folder or an imported model.
 
     Args:
         step: A kept checkpoint. By default, the best by validation if the run was validated, or else the last.
         precision: "float32", "bfloat16", or "auto": bfloat16 on accelerators.
         devices: How many of this process's devices share each batch. By default, all.
+        edges: With `keypoints`, where those of the images are, for a model that was trained on precomputed ones.
     """
     runtime.keep_compiled_programs()
     folder = ModelFolder(Path(model).expanduser())
     step = folder.selected_step() if step is None else step
-    stored = folder.architecture(), folder.preprocessing(), folder.variables(step), folder.trained_on()
-    return Model(*stored, name=str(model), step=step, precision=precision, device_count=devices)
+    architecture, preprocessing = folder.architecture(), folder.preprocessing()
+    given = {"edges": edges, "keypoints": keypoints}
+    sources = restore_sources(folder.path, folder.source_paths(), architecture.modalities, preprocessing, given)
+    stored = architecture, preprocessing, folder.variables(step), folder.trained_on()
+    return Model(*stored, name=str(model), step=step, precision=precision, device_count=devices, sources=sources)

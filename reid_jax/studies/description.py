@@ -8,11 +8,14 @@ from typing import Any, Self
 
 from ml_collections import ConfigDict
 
+from reid_jax.config.overrides import override
+from reid_jax.config.recipes import resolved
+from reid_jax.errors import ReidError, some_of
 from reid_jax.evaluation.protocols import Trials
 
 AVERAGE = "average"
-Published = Mapping[str, tuple[float, float]]
-"""Rank-1 and mAP, by target or `AVERAGE`."""
+Published = Mapping[str, Sequence[float]]
+"""The table's ranks and then mAP, by target or `AVERAGE`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Row:
         changes: To the study's recipe, by dotted key.
         targets: Those of the table's targets that it is scored on. By default, all.
         recipe: In place of the study's.
+        key: Makes the row a recipe, STUDY/KEY.
     """
 
     name: str
@@ -30,6 +34,7 @@ class Row:
     targets: Sequence[str] | None = None
     published: Published = field(default_factory=dict)
     recipe: str | ConfigDict | None = None
+    key: str = ""
 
     def is_scored_on(self, target: str) -> bool:
         return self.targets is None or target in self.targets
@@ -54,6 +59,7 @@ class Table:
         scoring: Attributes of `Scoring`, other than `ap`: both rules are always given.
         average: Add the mean over the targets, for rows that have them all.
         plot: Also draw each target's scores from row to row.
+        ranks: Those shown, from 1, 5, 10 and 20.
     """
 
     title: str
@@ -64,6 +70,7 @@ class Table:
     scoring: Mapping[str, Any] = field(default_factory=dict)
     average: bool = False
     plot: bool = False
+    ranks: Sequence[int] = (1,)
 
     def cells(self) -> Iterator[tuple[Row, str]]:
         """Every row that needs a run, with each of its targets."""
@@ -105,6 +112,18 @@ class Study:
     sections: Sequence[Section]
     seeds: Sequence[int] = (0,)
     trials: Mapping[str, Trials] = field(default_factory=dict)
+
+    def config_of(self, row: Row) -> ConfigDict:
+        config = resolved(self.recipe if row.recipe is None else row.recipe)
+        override(config, row.changes)
+        return config
+
+    def keyed_recipe(self, key: str) -> ConfigDict:
+        tables = [section for section in self.sections if isinstance(section, Table)]
+        rows = {row.key: row for table in tables for row, _ in table.cells() if row.key}
+        if key not in rows:
+            raise ReidError(f"'{self.title}' has no row with the key '{key}'. It has: {some_of(rows, 100) or 'none'}.")
+        return self.config_of(rows[key])
 
     def rehearsal(self, title: str, recipe: str | ConfigDict, stand_ins: Mapping[str, str]) -> Self:
         """The same study on other datasets, without the published figures and notes that speak of the real ones."""

@@ -9,8 +9,8 @@ from reid_jax.benchmarking.embedding import embed_test_set
 from reid_jax.console import log
 from reid_jax.evaluation.metrics import AP_RULES
 from reid_jax.evaluation.scoring import score_embeddings
-from reid_jax.retrieval.model import load
 from reid_jax.studies.planning import Measurement, Plan, Run
+from reid_jax.training.run import load_run
 
 
 def stored_scores(plan: Plan, run: Run, measurement: Measurement) -> dict[str, Any] | None:
@@ -26,7 +26,7 @@ def pending(plan: Plan, run: Run) -> dict[Path, Measurement]:
 def measure(plan: Plan, run: Run, devices: int | None) -> None:
     if not (run.folder and (wanted := pending(plan, run))):
         return
-    model = load(run.folder, precision=run.config.precision, devices=devices)
+    model = load_run(run.folder, run.config, devices)
     for path, measurement in wanted.items():
         if test_set := plan.test_set(measurement):
             embeddings = embed_test_set(model, test_set)

@@ -14,9 +14,10 @@ from reid_jax import files
 from reid_jax.config.checks import check
 from reid_jax.config.defaults import default_config
 from reid_jax.config.overrides import differences, override
-from reid_jax.config.recipes import resolved
 from reid_jax.data.datasets import open_dataset, why_unavailable
 from reid_jax.data.leaks import TrainedOn
+from reid_jax.data.mixture import Mixture
+from reid_jax.data.modality_sources import KEYPOINTS_CURE
 from reid_jax.data.records import Dataset, TestSet
 from reid_jax.errors import ReidError
 from reid_jax.evaluation.scoring import Scoring
@@ -57,6 +58,7 @@ class Plan:
         self.study, self.workdir, self._overrides = study, workdir, overrides
         self.missing: dict[str, str] = {}
         self._runs: dict[str, Run] = {}
+        self._checked: dict[str, tuple[Mixture, list[list[str]]]] = {}
         self._why_unavailable = functools.cache(why_unavailable)
         self._weight_digests = functools.cache(_weight_digests)
         self._open = functools.cache(open_dataset)
@@ -83,12 +85,12 @@ class Plan:
         for seed in self.study.seeds:
             config = self.config_of(row, seed)
             new = Run(len(self._runs), row.name, config)
-            runs.append(self._runs.setdefault(files.fingerprint(_settings(config), config.data.train), new))
+            runs.append(self._runs.setdefault(files.fingerprint(_settings(config), config.data.to_dict()), new))
         return runs
 
     def config_of(self, row: Row, seed: int = 0) -> ConfigDict:
-        config = resolved(self.study.recipe if row.recipe is None else row.recipe)
-        override(config, {"seed": seed, **row.changes, **self._overrides})
+        config = self.study.config_of(row)
+        override(config, {"seed": row.changes.get("seed", seed), **self._overrides})
         config.data.update(train=tuple(sorted(map(str, config.data.train))), test=("none",))
         return config
 
@@ -114,7 +116,11 @@ class Plan:
     def _add_table(self, table: Table) -> None:
         if unknown := {t for row, _ in table.cells() for t in row.published} - {*table.targets, AVERAGE}:
             raise ReidError(f"'{table.title}' has published figures for {unknown.pop()}, which is not a target of it.")
+        if not table.ranks or not set(table.ranks) <= {1, 5, 10, 20}:
+            raise ReidError(f"The ranks of '{table.title}' must be among 1, 5, 10 and 20.")
         for row, target in table.cells():
+            if any(len(figures) != len(table.ranks) + 1 for figures in row.published.values()):
+                raise ReidError(f"The published figures of '{row.name}' must be the table's ranks and then mAP.")
             for run in self.runs_of(row):
                 if (measurement := self.measurement(table, target)) not in run.measurements:
                     run.measurements.append(measurement)
@@ -124,12 +130,22 @@ class Plan:
         check(run.config)
         has_sources = self.has(run.config.data.train)
         test_sets = [test_set for m in run.measurements if (test_set := self.test_set(m))]
+        if "keypoints" in run.config.model.modalities and not run.config.data.keypoints:
+            self.missing["keypoints"] = f"Set --config.data.keypoints to {KEYPOINTS_CURE}."
+            return
         if not has_sources or not (test_sets or run.is_mapped):
             return
-        data = data_of(run.config, self._open)
-        build_sampler(run.config, data.mixture)
-        check_scoring(dataclasses.replace(data, test=test_sets), TrainedOn().adding(data.training_images()))
-        contents = [[part["fingerprint"] for part in parts] for parts in data.description().values()]
+        # Dozens of rows may share their data, and checking a large dataset takes seconds.
+        settings = run.config.data.to_dict(), run.config.validation.to_dict(), run.config.model.modalities
+        if (key := files.fingerprint(settings, list(map(repr, run.measurements)))) not in self._checked:
+            data = data_of(run.config, self._open)
+            check_scoring(dataclasses.replace(data, test=test_sets), TrainedOn().adding(data.training_images()))
+            self._checked[key] = (
+                data.mixture,
+                [[p["fingerprint"] for p in parts] for parts in data.description().values()],
+            )
+        mixture, contents = self._checked[key]
+        build_sampler(run.config, mixture)
         readable = re.sub(r"[^\w+-]+", "_", "+".join(Path(name).name for name in run.config.data.train))[:60]
         unique = files.fingerprint(_settings(run.config), contents, self._weight_digests(run.config.model.weights))[:10]
         run.folder = self.workdir / "runs" / f"{readable}-seed{run.config.seed}-{unique}"

@@ -12,12 +12,13 @@ from reid_jax.studies.planning import Plan
 
 Cell = dict[str, Any]
 # Each figure of a cell: the AP rule of the result that it comes from, and its key there.
-FIGURES = {"rank1": ("step", "rank1"), "map": ("step", "map"), "map_trapezoid": ("trapezoid", "map")}
+FIGURES = {key: ("step", key) for key in ("rank1", "rank5", "rank10", "rank20", "map")}
+FIGURES["map_trapezoid"] = ("trapezoid", "map")
 
 
 def tabulate_scores(plan: Plan, table: Table) -> dict[str, Any]:
     """A row's `measured` has each target that the row is for, with None where there is no score yet."""
-    rows = []
+    rows, shown = [], [*(f"rank{rank}" for rank in table.ranks), "map", "map_trapezoid"]
     for entry in table.rows:
         members = entry.rows if isinstance(entry, Best) else [entry]
         measured: dict[str, Cell | None] = {}
@@ -27,7 +28,7 @@ def tabulate_scores(plan: Plan, table: Table) -> dict[str, Any]:
                 measured[target] = _best(cells) if isinstance(entry, Best) else cells[0]
         if table.average and len(measured) == len(table.targets):
             measured[AVERAGE] = _average(list(measured.values()))
-        published = {target: {"rank1": rank1, "map": mean_ap} for target, (rank1, mean_ap) in entry.published.items()}
+        published = {target: dict(zip(shown, figures, strict=False)) for target, figures in entry.published.items()}
         rows.append({"name": entry.name, "measured": measured, "published": published})
     headings = {target: dataset.name if (dataset := plan.dataset(target)) else target for target in table.targets}
     targets = headings | ({AVERAGE: AVERAGE} if table.average else {})
@@ -37,6 +38,7 @@ def tabulate_scores(plan: Plan, table: Table) -> dict[str, Any]:
         "note": table.note,
         "split": table.split,
         "targets": targets,
+        "figures": shown,
         "rows": rows,
     }
 

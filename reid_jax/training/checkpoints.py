@@ -46,6 +46,12 @@ class Progress:
         """The best step by validation mAP, or else the last."""
         return max(self.validation, key=lambda row: (row["map"], row["step"]))["step"] if self.validation else self.step
 
+    def has_stalled(self, patience_steps: int) -> bool:
+        """Whether validation mAP has gone so many steps without rising. 0 is endless patience."""
+        if not (patience_steps and self.validation):
+            return False
+        return self.validation[-1]["step"] - max(self.validation, key=lambda row: row["map"])["step"] >= patience_steps
+
 
 def saved_steps(folder: Path) -> list[int]:
     """Orbax gives a checkpoint its number as a name only once it is complete."""

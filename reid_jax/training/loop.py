@@ -47,10 +47,11 @@ class Plan:
     keep_checkpoints: int
     validate_every_epochs: int = 0
     validate: Callable[[Tree], Mapping[str, float]] | None = None
+    patience_steps: int = 0
 
 
 def run_loop(task: Task, state: Tree, progress: Progress, plan: Plan, folder: ModelFolder) -> None:
-    """Trains from `progress.step` to the end of the plan. All processes call it, and the leader keeps the records."""
+    """Trains from `progress.step` until the plan or its patience ends. Every process calls it; one keeps records."""
     start, stop = progress.step, plan.epochs * task.steps_per_epoch
     with (
         StopRequest() as stop_request,
@@ -71,6 +72,13 @@ def run_loop(task: Task, state: Tree, progress: Progress, plan: Plan, folder: Mo
             epoch, within_epoch = divmod(step, task.steps_per_epoch)
             if not within_epoch:
                 records.end_epoch(epoch, state)
+                if plan.patience_steps and parallel.largest_across_processes(progress.has_stalled(plan.patience_steps)):
+                    records.save(state)
+                    log.info(
+                        "stopping early: validation mAP has not risen for %d epochs",
+                        plan.patience_steps // task.steps_per_epoch,
+                    )
+                    return
             elif records.is_save_overdue():
                 records.save(state)
             if signal := stop_request.agreed_signal(step):

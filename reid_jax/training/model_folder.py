@@ -12,7 +12,7 @@ from reid_jax.errors import ReidError, some_of
 from reid_jax.models.network import Architecture, Preprocessing
 from reid_jax.training import checkpoints
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -39,6 +39,7 @@ class ModelFolder:
         preprocessing: Preprocessing,
         labels: Sequence[Mapping[str, Any]],
         trained_on: TrainedOn,
+        source_paths: Mapping[str, str] | None = None,
     ) -> None:
         """`labels` has a `source` and its `identities` for each source, in the classifier's order."""
         trained_on.save(self.path / "trained_on.npz")
@@ -46,15 +47,18 @@ class ModelFolder:
             "architecture": vars(architecture),
             "preprocessing": vars(preprocessing),
             "labels": labels,
+            "sources": source_paths or {},
         }
         files.write_json(self.path / "model.json", {"format_version": FORMAT_VERSION, **description})
 
     def architecture(self) -> Architecture:
-        return Architecture(**self._description()["architecture"])
+        return Architecture(**self._section("architecture"))
 
     def preprocessing(self) -> Preprocessing:
-        stored = self._description()["preprocessing"]
-        return Preprocessing(**stored | {"mean": tuple(stored["mean"]), "std": tuple(stored["std"])})
+        return Preprocessing(**self._section("preprocessing"))
+
+    def source_paths(self) -> dict[str, str]:
+        return self._section("sources")
 
     def trained_on(self) -> TrainedOn:
         return TrainedOn.load(self.path / "trained_on.npz")
@@ -73,6 +77,10 @@ class ModelFolder:
         if step not in self.steps():
             raise ReidError(f"{self.path} has no step {step}. It has kept {some_of(self.steps(), 20)}.")
         return checkpoints.read_variables(self.checkpoints, step)
+
+    def _section(self, name: str) -> dict[str, Any]:
+        stored = self._description().get(name, {})
+        return {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
 
     def _description(self) -> dict[str, Any]:
         if not (self.path / "model.json").is_file():

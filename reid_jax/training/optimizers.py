@@ -22,7 +22,9 @@ class Optimizer:
     def init(self, params: Tree) -> Tree:
         return {module: self._direction().init(values) for module, values in params.items()}
 
-    def update(self, params: Tree, gradients: Tree, state: Tree, rate: Array, frozen: bool) -> tuple[Tree, Tree]:
+    def update(
+        self, params: Tree, gradients: Tree, state: Tree, rate: Array | float, frozen: bool
+    ) -> tuple[Tree, Tree]:
         params, state = dict(params), dict(state)
         for module in params:
             scale = self.backbone_scale if module == "backbone" else self.head_scale

@@ -1,6 +1,7 @@
 """A run from start to finish: check, start or resume, train, evaluate."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,7 @@ from reid_jax.training.loop import Plan, run_loop
 from reid_jax.training.run_data import RunData
 from reid_jax.training.run_folder import RunFolder
 from reid_jax.training.starting_point import starting_point
+from reid_jax.training.stored_sources import Sources, store_sources
 from reid_jax.training.task import ReidTask, build_architecture, build_sampler, data_of
 
 
@@ -68,18 +70,23 @@ class _Run:
         self.data = data_of(config)
         self.sampler = build_sampler(config, self.data.mixture)
         self.architecture = build_architecture(config, self.data.mixture.class_count)
+        self.data_description = self.data.description()
+        if config.loss.clothes.weight:
+            self.data.mixture.outfits()
         own_images = self.data.training_images()
         check_scoring(self.data, TrainedOn().adding(own_images))
 
         self.given_variables: Tree = {}
         self.preprocessing: Preprocessing
         if self.progress.step:
-            folder.refuse_changed_data(self.data.description())
+            folder.refuse_changed_data(self.data_description)
             self.preprocessing, self.trained_on = folder.preprocessing(), folder.trained_on()
         else:
             start = starting_point(config.model.weights, self.architecture, config.data.height, config.data.width)
             check_scoring(self.data, start.trained_on)
             self.given_variables, self.preprocessing = start.variables, start.preprocessing
+            if config.data.interpolation != "default":
+                self.preprocessing = dataclasses.replace(self.preprocessing, interpolation=config.data.interpolation)
             self.trained_on = start.trained_on.adding(own_images)
         parallel.wait_for_all()  # Nobody writes until everybody has read.
 
@@ -88,7 +95,8 @@ class _Run:
         total = config.epochs * self.sampler.steps_per_epoch
         if step:
             log.info("resuming from step %d of %d", step, total)
-        if step == total:
+        patience_steps = config.validation.patience_epochs * self.sampler.steps_per_epoch
+        if step == total or self.progress.has_stalled(patience_steps):
             return
         mixture = self.data.mixture
         log.info(
@@ -96,7 +104,7 @@ class _Run:
             f"identities: {total:,} steps of {config.batch_size} on {self.devices.describe()}, "
             f"in {runtime.compute_dtype(config.precision)}"
         )
-        task = ReidTask(config, mixture, self.sampler, self.preprocessing, self.devices)
+        task = ReidTask(config, self.data, self.sampler, self.preprocessing, self.devices)
         if step:
             state = checkpoints.read_state(self.folder.checkpoints, step, jax.eval_shape(task.new_state, {}))
         else:
@@ -112,13 +120,14 @@ class _Run:
             keep_checkpoints=config.run.keep_checkpoints,
             validate_every_epochs=config.validation.every_epochs,
             validate=self._validate if self.data.validation else None,
+            patience_steps=patience_steps,
         )
         state, self.given_variables = self.devices.replicate(state), {}
         parallel.wait_for_all()  # The first step's connections time out if the leader is late.
         run_loop(task, state, self.progress, plan, self.folder)
 
     def evaluate(self) -> list[Result]:
-        model = load(self.folder.path, precision=self.config.precision, devices=len(self.devices.local))
+        model = load_run(self.folder.path, self.config, len(self.devices.local))
         if self.progress.validation:
             log.info("step %d is the best by validation mAP, and is the run's model", model.step)
         results = [score_embeddings(embed_test_set(model, s), Scoring(diagnose=True)) for s in self.data.test]
@@ -135,15 +144,17 @@ class _Run:
         for test_set, scores in zip(self.data.test, before, strict=False):
             log.info("before training, on %s: rank-1 %.1f, mAP %.1f", test_set.name, scores["rank1"], scores["map"])
         self.folder.write_record(
-            data=self.data.description(), steps_per_epoch=self.sampler.steps_per_epoch, before_training=before
+            data=self.data_description, steps_per_epoch=self.sampler.steps_per_epoch, before_training=before
         )
-        self.folder.describe(self.architecture, self.preprocessing, self.data.labels(), self.trained_on)
+        source_paths = store_sources(self.folder.path, self.data.sources, self.data.digests())
+        self.folder.describe(self.architecture, self.preprocessing, self.data.labels(), self.trained_on, source_paths)
 
     def _score(self, variables: Tree, test_sets: list[TestSet]) -> list[dict[str, float]]:
         model = Model(
             self.architecture,
             self.preprocessing,
             variables,
+            sources=Sources(self.data.sources),
             precision=self.config.precision,
             device_count=len(self.devices.local),
         )
@@ -153,6 +164,13 @@ class _Run:
     def _validate(self, variables: Tree) -> dict[str, float]:
         scores = self._score(variables, self.data.validation)
         return {metric: float(np.mean([row[metric] for row in scores])) for metric in METRICS}
+
+
+def load_run(folder: Path, config: ConfigDict, devices: int | None) -> Model:
+    """The model, with its config's precision and precomputed inputs."""
+    return load(
+        folder, precision=config.precision, devices=devices, edges=config.data.edges, keypoints=config.data.keypoints
+    )
 
 
 def check_scoring(data: RunData, trained_on: TrainedOn) -> None:

@@ -2,12 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
+from jaxtyping import UInt64
 
 from reid_jax.console import log
 from reid_jax.data.datasets import open_dataset
 from reid_jax.data.mixture import Mixture, training_source
+from reid_jax.data.modality_sources import ModalitySource
 from reid_jax.data.records import Dataset, Records, TestSet
 from reid_jax.errors import ReidError
 
@@ -17,6 +21,7 @@ class RunData:
     mixture: Mixture
     validation: list[TestSet]
     test: list[TestSet]
+    sources: Mapping[str, ModalitySource] = dataclasses.field(default_factory=dict)
 
     def description(self) -> dict[str, list[dict[str, Any]]]:
         def part(name: str, images: int, fingerprint: str) -> dict[str, Any]:
@@ -26,7 +31,19 @@ class RunData:
             "train": [part(s.dataset.name, len(s.rows), s.records.fingerprint()) for s in self.mixture.sources],
             "validation": [part(s.name, s.image_count, s.fingerprint()) for s in self.validation],
             "test": [part(s.name, s.image_count, s.fingerprint()) for s in self.test],
+        } | {
+            modality: [part(source.kind, len(r), source.fingerprint(r.name.tolist())) for r in self._all_records()]
+            for modality, source in self.sources.items()
         }
+
+    def digests(self) -> UInt64[np.ndarray, "N"]:
+        """Of every image in the run's datasets, used or not."""
+        datasets = [source.dataset for source in self.mixture.sources] + [test_set.dataset for test_set in self.test]
+        return np.concatenate([records.digest for dataset in datasets for records in dataset.splits.values()])
+
+    def _all_records(self) -> list[Records]:
+        scored = [side for test_set in (*self.validation, *self.test) for side in (test_set.query, test_set.gallery)]
+        return [*(source.candidates for source in self.mixture.sources), *scored]
 
     def training_images(self) -> list[tuple[str, Records]]:
         """Each source's origin and records."""

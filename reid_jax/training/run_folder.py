@@ -12,7 +12,7 @@ from reid_jax import files
 from reid_jax.config.overrides import differences
 from reid_jax.config.recipes import completed
 from reid_jax.errors import ReidError, some_of
-from reid_jax.training.checkpoints import saved_steps
+from reid_jax.training.checkpoints import read_progress
 from reid_jax.training.model_folder import FORMAT_VERSION, ModelFolder, read_versioned
 
 OWN_NAMES = (
@@ -21,11 +21,12 @@ OWN_NAMES = (
     "metrics.jsonl",
     "model.json",
     "report.html",
+    "precomputed_for.npy",
     "results.json",
     "tensorboard",
 )
 # Data is compared by content, so that it may move.
-FREE_TO_CHANGE = ("run.", "data.train", "data.test")
+FREE_TO_CHANGE = ("run.", "data.train", "data.test", "data.edges", "data.keypoints")
 
 
 class FolderInUseError(ReidError):
@@ -61,8 +62,12 @@ class RunFolder(ModelFolder):
         return completed(files.read_json(self.path / "config.json"))
 
     def is_finished(self) -> bool:
-        steps = saved_steps(self.checkpoints)
-        return bool(steps) and steps[-1] == self.config().epochs * self.record()["steps_per_epoch"]
+        if not (progress := read_progress(self.checkpoints)).step:
+            return False
+        config, per_epoch = self.config(), self.record()["steps_per_epoch"]
+        return progress.step == config.epochs * per_epoch or progress.has_stalled(
+            config.validation.patience_epochs * per_epoch
+        )
 
     def write_record(self, **record: Any) -> None:
         files.write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, **record})
@@ -81,11 +86,11 @@ class RunFolder(ModelFolder):
         def summary(parts: list[dict[str, Any]]) -> str:
             return " + ".join(f"{p['name']} ({p['images']:,} images, fingerprint {p['fingerprint']})" for p in parts)
 
-        changed = [
-            f"{use}: was {summary(parts) or 'none'}, now {summary(data[use]) or 'none'}"
-            for use, parts in self.record()["data"].items()
-            if [part["fingerprint"] for part in parts] != [part["fingerprint"] for part in data[use]]
-        ]
+        before, changed = self.record()["data"], []
+        for use in {**before, **data}:
+            old, new = before.get(use, []), data.get(use, [])
+            if [part["fingerprint"] for part in old] != [part["fingerprint"] for part in new]:
+                changed.append(f"{use}: was {summary(old) or 'none'}, now {summary(new) or 'none'}")
         self._refuse("data", changed)
 
     def _refuse(self, subject: str, changes: list[str]) -> None:

@@ -1,6 +1,7 @@
 """Re-identification as a task for the loop. This is where a config becomes components."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Generator
 
 import jax
@@ -11,7 +12,8 @@ from reid_jax import parallel
 from reid_jax.arrays import Tree
 from reid_jax.data.augment import Augmentation
 from reid_jax.data.datasets import open_dataset
-from reid_jax.data.mixture import Mixture, MixtureImages
+from reid_jax.data.mixture import Mixture, MixtureInputs
+from reid_jax.data.modality_sources import open_sources
 from reid_jax.data.prefetch import prefetched
 from reid_jax.data.records import Dataset
 from reid_jax.data.samplers import BalancedSampler, Sampler, sampler_for
@@ -19,14 +21,16 @@ from reid_jax.models.backbones import IMAGENET_MEAN
 from reid_jax.models.layers import Compute
 from reid_jax.models.network import Architecture, Network, Preprocessing
 from reid_jax.runtime import compute_dtype
+from reid_jax.training.adversary import ClothesAdversary
+from reid_jax.training.objective import Metrics, Objective
 from reid_jax.training.optimizers import Optimizer
 from reid_jax.training.run_data import RunData, open_run_data
 from reid_jax.training.schedule import Schedule
-from reid_jax.training.step import Metrics, Objective, TrainStep
+from reid_jax.training.step import TrainStep
 
 
 def data_of(config: ConfigDict, opener: Callable[[str], Dataset] = open_dataset) -> RunData:
-    return open_run_data(
+    data = open_run_data(
         config.data.train,
         config.data.test,
         validate=config.validation.every_epochs > 0,
@@ -35,6 +39,9 @@ def data_of(config: ConfigDict, opener: Callable[[str], Dataset] = open_dataset)
         multi_camera_only=config.data.multi_camera_only,
         opener=opener,
     )
+    size = config.data.height, config.data.width
+    sources = open_sources(config.model.modalities, *size, config.data.edges, config.data.keypoints)
+    return dataclasses.replace(data, sources=sources)
 
 
 def build_sampler(config: ConfigDict, mixture: Mixture) -> Sampler:
@@ -46,7 +53,9 @@ def build_sampler(config: ConfigDict, mixture: Mixture) -> Sampler:
 
 def build_architecture(config: ConfigDict, class_count: int) -> Architecture:
     settings = {key: value for key, value in config.model.items() if key != "weights"}
-    return Architecture(**settings, class_count=class_count if config.loss.identity.weight else 0)
+    counts = {"class_count": config.loss.identity.weight, "capsule_count": config.loss.capsule.weight}
+    settings |= {name: class_count if weight else 0 for name, weight in counts.items()}
+    return Architecture(**settings)
 
 
 def build_step(config: ConfigDict, architecture: Architecture, preprocessing: Preprocessing) -> TrainStep:
@@ -58,12 +67,16 @@ def build_step(config: ConfigDict, architecture: Architecture, preprocessing: Pr
         Network(architecture, preprocessing, compute),
         Augmentation(**config.augment, erase_colour=tuple(erase_colour.tolist())),
         Objective(
+            head=architecture.head,
             identity_weight=loss.identity.weight,
             smoothing=loss.identity.smoothing,
+            scale=loss.identity.scale,
+            class_margin=loss.identity.margin,
             triplet_weight=loss.triplet.weight,
-            margin=loss.triplet.margin,
+            triplet_margin=loss.triplet.margin,
             centre_weight=loss.centre.weight,
             centre_rate=loss.centre.learning_rate,
+            capsule_weight=loss.capsule.weight,
         ),
         Optimizer(
             optimizer.name,
@@ -79,7 +92,7 @@ class ReidTask:
     def __init__(
         self,
         config: ConfigDict,
-        mixture: Mixture,
+        data: RunData,
         sampler: Sampler,
         preprocessing: Preprocessing,
         devices: parallel.Devices,
@@ -88,13 +101,16 @@ class ReidTask:
         self.steps_per_epoch = sampler.steps_per_epoch
         self._seed, self._frozen_epochs = config.seed, config.optimizer.freeze_backbone_epochs
         self._average_from_epoch = config.optimizer.average_from_epoch
-        self._mixture, self._sampler, self._devices = mixture, sampler, devices
-        self._images = MixtureImages(mixture, preprocessing.resize)
+        self._mixture, self._sampler, self._devices = data.mixture, sampler, devices
+        self._inputs = MixtureInputs(data.mixture, {"pixels": preprocessing.resize, **data.sources})
+        self._labels = {"labels": data.mixture.labels}
         self._schedule = Schedule(config.optimizer.learning_rate, config.epochs, **config.schedule)
-        self._step = build_step(config, build_architecture(config, mixture.class_count), preprocessing)
-        self._mapped_steps = {
-            frozen: devices.map_step(dataclasses.replace(self._step, frozen=frozen)) for frozen in (False, True)
-        }
+        self._step = build_step(config, build_architecture(config, data.mixture.class_count), preprocessing)
+        self._adversary, self._peaceful_epochs = None, config.loss.clothes.after_epochs
+        if weight := config.loss.clothes.weight:
+            self._labels["outfits"], owners = data.mixture.outfits()
+            self._adversary = ClothesAdversary(weight, owners, self._step.optimizer, config.optimizer.learning_rate)
+        self._mapped_step = functools.cache(lambda **phase: devices.map_step(dataclasses.replace(self._step, **phase)))
 
     def new_state(self, given: Tree) -> Tree:
         """The state at step 0: random but for the modules in the variables `given`. It can be traced."""
@@ -107,12 +123,15 @@ class ReidTask:
                 jax.random.key(self._seed), (self._mixture.class_count, network.embedding_width)
             )
         state = {"model": model, "optimizer": self._step.optimizer.init(model["params"]), "centres": centres}
+        if self._adversary:
+            state["adversary"] = self._adversary.new_state(jax.random.key(self._seed), network.embedding_width)
         return state | ({"unaveraged": model} if self._average_from_epoch else {})
 
     def batches(self, start: int, stop: int) -> Generator[Tree, None, None]:
         def load(indices: np.ndarray) -> Tree:
             own = self._devices.own_share(indices)
-            return self._devices.split({"images": self._images.read(own), "labels": self._mixture.labels[own]})
+            labels = {name: column[own] for name, column in self._labels.items()}
+            return self._devices.split({"inputs": self._inputs.read(own), **labels})
 
         return prefetched(load, self._sampler.batches(self._seed, start, stop), workers=2)
 
@@ -126,4 +145,5 @@ class ReidTask:
         if self._average_from_epoch:
             steps_averaged = step - (self._average_from_epoch - 1) * self.steps_per_epoch + 1
             settings["share_of_average"] = np.float32(1 / max(steps_averaged, 1))
-        return self._mapped_steps[epoch < self._frozen_epochs](state, batch, settings)
+        adversary = self._adversary if epoch >= self._peaceful_epochs else None
+        return self._mapped_step(frozen=epoch < self._frozen_epochs, adversary=adversary)(state, batch, settings)

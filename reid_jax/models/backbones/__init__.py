@@ -1,17 +1,35 @@
-"""The backbones, by name. Listing one here makes it usable in configs, and gets it tested against timm."""
+"""The backbones, by name. Listing one here makes it usable in configs, and gets it tested against another library."""
 
 import dataclasses
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 
 from reid_jax.errors import unknown
-from reid_jax.models.backbones.resnet import ResNet
+from reid_jax.models.backbones import mobilenet
+from reid_jax.models.backbones.densenet import DenseNet
+from reid_jax.models.backbones.googlenet import GoogLeNet
+from reid_jax.models.backbones.inception import InceptionV3
+from reid_jax.models.backbones.osnet import OSNet
+from reid_jax.models.backbones.resnet import NON_LOCAL_COUNTS, ResNet
+from reid_jax.models.backbones.scnet import SCNet
+from reid_jax.models.backbones.shufflenet import ShuffleNetV2
+from reid_jax.models.backbones.squeezenet import SqueezeNet
 from reid_jax.models.backbones.vit import VisionTransformer
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 HALVES = (0.5, 0.5, 0.5)
+TORCHVISION = "https://download.pytorch.org/models/{}.pth".format
+SCNET = "https://backseason.oss-cn-beijing.aliyuncs.com/scnet/{}.pth".format
+OSNET_WIDTHS = {
+    "x1_0": (64, 256, 384, 512),
+    "x0_75": (48, 192, 288, 384),
+    "x0_5": (32, 128, 192, 256),
+    "x0_25": (16, 64, 96, 128),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,48 +38,114 @@ class Backbone:
 
     Attributes:
         build: Takes `compute` and the `options`, and returns a module from normalised images to `Features`.
-        weights: A repository on the Hugging Face hub.
+        weights: A repository on the Hugging Face hub, hf:REPOSITORY/FILE, or an address.
         options: The fields of `Architecture` that apply to it.
         classifier: Prefixes of the tensors in published files that are not part of the backbone.
         mean: With `std` and `interpolation`, the preprocessing of weights that do not state their own.
     """
 
     build: Callable[..., nn.Module]
-    weights: str | None
+    weights: str | None = None
     options: tuple[str, ...] = ()
-    classifier: tuple[str, ...] = ()
+    classifier: tuple[str, ...] = ("fc.",)
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     interpolation: str = "bilinear"
 
 
-def _resnet(weights: str | None, depths: tuple[int, ...], bottleneck: bool = False, width: int = 64) -> Backbone:
-    return Backbone(partial(ResNet, depths, bottleneck, width), weights, ("last_stride", "ibn", "mixstyle"), ("fc.",))
+def _resnet(name: str | None, depths: tuple[int, ...], bottleneck: bool = True, **shape: Any) -> Backbone:
+    options = ["last_stride", "ibn", "mixstyle", "unpadded_stem_pool"]
+    options += ["non_local"] * (bottleneck and depths in NON_LOCAL_COUNTS)
+    return Backbone(partial(ResNet, depths, bottleneck, **shape), name and f"timm/{name}.tv_in1k", tuple(options))
 
 
-def _deit(weights: str, width: int, distilled: bool = False) -> Backbone:
-    build = partial(VisionTransformer, width, heads=width // 64, distilled=distilled)
-    return Backbone(build, weights, classifier=("head.", "head_dist."), interpolation="bicubic")
+def _densenet(name: str, depths: tuple[int, ...], growth: int = 32) -> Backbone:
+    build = partial(DenseNet, depths, growth)
+    return Backbone(
+        build, f"timm/{name}.tv_in1k", ("last_stride", "last_relu"), ("classifier.",), interpolation="bicubic"
+    )
 
 
-def _vit(weights: str, width: int) -> Backbone:
-    return dataclasses.replace(_deit(weights, width), mean=HALVES, std=HALVES)
+def _mobilenet(weights: str, *shape: Any) -> Backbone:
+    # In torchvision's MobileNetV3, classifier.0 is the layer that makes the token.
+    classifier = ("classifier.weight", "classifier.bias", "classifier.1.", "classifier.3.")
+    interpolation = "bicubic" if weights.startswith("timm/") else "bilinear"
+    return Backbone(partial(mobilenet.MobileNet, *shape), weights, (), classifier, interpolation=interpolation)
 
 
+def _squeezenet(file: str, *shape: Any) -> Backbone:
+    return Backbone(partial(SqueezeNet, *shape), TORCHVISION(file), classifier=("classifier.",))
+
+
+def _osnet(variant: str, size: str) -> tuple[str, Backbone]:
+    name = f"osnet_{size}" if variant == "plain" else f"osnet_{variant}_{size}"
+    build = partial(OSNet, OSNET_WIDTHS[size], variant)
+    return name, Backbone(build, f"hf:kaiyangzhou/osnet/{name}_imagenet.pth", classifier=("classifier.",))
+
+
+def _vit(
+    weights: str | None,
+    width: int,
+    mean: tuple[float, ...] = IMAGENET_MEAN,
+    std: tuple[float, ...] = IMAGENET_STD,
+    **shape: Any,
+) -> Backbone:
+    build = partial(VisionTransformer, width, heads=width // 64, **shape)
+    return Backbone(build, weights, ("modality_weights",), ("head.", "head_dist."), mean, std, "bicubic")
+
+
+_dinov2 = partial(_vit, patch_size=14, variant="dinov2")
 BACKBONES = {
-    "resnet10_narrow": _resnet(None, (1, 1, 1, 1), width=16),
-    "resnet18": _resnet("timm/resnet18.tv_in1k", (2, 2, 2, 2)),
-    "resnet34": _resnet("timm/resnet34.tv_in1k", (3, 4, 6, 3)),
-    "resnet50": _resnet("timm/resnet50.tv_in1k", (3, 4, 6, 3), bottleneck=True),
-    "resnet101": _resnet("timm/resnet101.tv_in1k", (3, 4, 23, 3), bottleneck=True),
-    "resnet152": _resnet("timm/resnet152.tv_in1k", (3, 8, 36, 3), bottleneck=True),
-    "vit_tiny_patch16": _vit("timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", 192),
-    "vit_small_patch16": _vit("timm/vit_small_patch16_224.augreg_in21k_ft_in1k", 384),
-    "vit_base_patch16": _vit("timm/vit_base_patch16_224.augreg2_in21k_ft_in1k", 768),
-    "deit_tiny_patch16": _deit("timm/deit_tiny_patch16_224.fb_in1k", 192),
-    "deit_small_patch16": _deit("timm/deit_small_patch16_224.fb_in1k", 384),
-    "deit_base_patch16": _deit("timm/deit_base_patch16_224.fb_in1k", 768),
-    "deit_base_distilled_patch16": _deit("timm/deit_base_distilled_patch16_224.fb_in1k", 768, distilled=True),
+    "resnet10_narrow": _resnet(None, (1, 1, 1, 1), bottleneck=False, width=16),
+    "resnet18": _resnet("resnet18", (2, 2, 2, 2), bottleneck=False),
+    "resnet34": _resnet("resnet34", (3, 4, 6, 3), bottleneck=False),
+    "resnet50": _resnet("resnet50", (3, 4, 6, 3)),
+    "resnet101": _resnet("resnet101", (3, 4, 23, 3)),
+    "resnet152": _resnet("resnet152", (3, 8, 36, 3)),
+    "resnext50_32x4d": _resnet("resnext50_32x4d", (3, 4, 6, 3), groups=32, widening=2),
+    "resnext101_32x8d": _resnet("resnext101_32x8d", (3, 4, 23, 3), groups=32, widening=4),
+    "wide_resnet50_2": _resnet("wide_resnet50_2", (3, 4, 6, 3), widening=2),
+    "wide_resnet101_2": _resnet("wide_resnet101_2", (3, 4, 23, 3), widening=2),
+    "densenet121": _densenet("densenet121", (6, 12, 24, 16)),
+    "densenet161": _densenet("densenet161", (6, 12, 36, 24), growth=48),
+    "densenet169": _densenet("densenet169", (6, 12, 32, 32)),
+    "densenet201": _densenet("densenet201", (6, 12, 48, 32)),
+    "mobilenet_v2": _mobilenet("timm/mobilenetv2_100.ra_in1k", 32, mobilenet.V2, 1280, "relu6"),
+    "mobilenet_v3_small": _mobilenet(
+        "timm/mobilenetv3_small_100.lamb_in1k", 16, mobilenet.V3_SMALL, 576, "hard_swish", 1024
+    ),
+    "mobilenet_v3_large": _mobilenet(
+        "timm/mobilenetv3_large_100.ra_in1k", 16, mobilenet.V3_LARGE, 960, "hard_swish", 1280
+    ),
+    "mnasnet0_5": _mobilenet(
+        TORCHVISION("mnasnet0.5_top1_67.823-3ffadce67e"), 16, mobilenet.MNASNET_HALF, 1280, "relu"
+    ),
+    "mnasnet1_0": _mobilenet("timm/mnasnet_100.rmsp_in1k", 32, mobilenet.MNASNET, 1280, "relu"),
+    "googlenet": Backbone(GoogLeNet, TORCHVISION("googlenet-1378be20"), (), ("fc.", "aux1.", "aux2."), HALVES, HALVES),
+    "inception_v3": Backbone(
+        InceptionV3, "timm/inception_v3.tv_in1k", (), ("fc.", "AuxLogits."), HALVES, HALVES, "bicubic"
+    ),
+    "shufflenet_v2_x0_5": Backbone(partial(ShuffleNetV2, 48), TORCHVISION("shufflenetv2_x0.5-f707e7126e")),
+    "shufflenet_v2_x1_0": Backbone(partial(ShuffleNetV2, 116), TORCHVISION("shufflenetv2_x1-5666bf0f80")),
+    "squeezenet1_0": _squeezenet("squeezenet1_0-b66bff10", 96, 7, ((16, 16, 32), (32, 48, 48, 64), (64,))),
+    "squeezenet1_1": _squeezenet("squeezenet1_1-b8a52dc0", 64, 3, ((16, 16), (32, 32), (48, 48, 64, 64))),
+    "scnet50": Backbone(partial(SCNet, (3, 4, 6, 3)), SCNET("scnet50-dc6a7e87")),
+    "scnet50_v1d": Backbone(partial(SCNet, (3, 4, 6, 3), v1d=True), SCNET("scnet50_v1d-4109d1e1")),
+    "scnet101": Backbone(partial(SCNet, (3, 4, 23, 3)), SCNET("scnet101-44c5b751")),
+    **dict([_osnet(variant, size) for variant in ("plain", "ain") for size in OSNET_WIDTHS] + [_osnet("ibn", "x1_0")]),
+    "vit_narrow_patch8": _vit(None, 64, depth=3, patch_size=8),
+    "vit_tiny_patch16": _vit("timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", 192, HALVES, HALVES),
+    "vit_small_patch16": _vit("timm/vit_small_patch16_224.augreg_in21k_ft_in1k", 384, HALVES, HALVES),
+    "vit_base_patch16": _vit("timm/vit_base_patch16_224.augreg2_in21k_ft_in1k", 768, HALVES, HALVES),
+    "deit_tiny_patch16": _vit("timm/deit_tiny_patch16_224.fb_in1k", 192),
+    "deit_small_patch16": _vit("timm/deit_small_patch16_224.fb_in1k", 384),
+    "deit_base_patch16": _vit("timm/deit_base_patch16_224.fb_in1k", 768),
+    "deit_base_distilled_patch16": _vit("timm/deit_base_distilled_patch16_224.fb_in1k", 768, distilled=True),
+    "dinov2_small_patch14": _dinov2("timm/vit_small_patch14_dinov2.lvd142m", 384),
+    "dinov2_base_patch14": _dinov2("timm/vit_base_patch14_dinov2.lvd142m", 768),
+    "clip_base_patch16": _vit(
+        "hf:timm/vit_base_patch16_clip_224.openai/open_clip_model.safetensors", 768, CLIP_MEAN, CLIP_STD, variant="clip"
+    ),
 }
 
 

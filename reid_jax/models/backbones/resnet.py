@@ -1,73 +1,95 @@
-"""ResNet and its IBN variants, with the tensor names of torchvision, timm and IBN-Net."""
+"""ResNet, ResNeXt and Wide ResNet, with the tensor names of torchvision, timm, IBN-Net and fast-reid."""
 
 import re
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from reid_jax.models.convolutions import max_pool
-from reid_jax.models.layers import Compute, Conv, Features
-from reid_jax.models.style import instance_norm, mix_styles
+from reid_jax.models.convolutions import Maps
+from reid_jax.models.layers import Compute, Features, Layers, global_average
+from reid_jax.models.pooling import max_pool
+from reid_jax.models.style import mix_styles
 
 IBN_A_STAGES, IBN_B_STAGES, MIXSTYLE_STAGES = (1, 2, 3), (1, 2), (1, 2)
+# By the depths of a network: how many of each stage's last blocks a non-local block follows.
+NON_LOCAL_COUNTS: dict[tuple[int, ...], tuple[int, ...]] = {(3, 4, 6, 3): (0, 2, 3, 0), (3, 4, 23, 3): (0, 2, 9, 0)}
 
 
 class Block(nn.Module):
-    width: int
-    stride: int
-    bottleneck: bool
+    convolutions: tuple[tuple[int, int, int, int], ...]  # Features, size, stride and groups.
     compute: Compute
     ibn: str = "none"
 
     @nn.compact
-    def __call__(self, x: Float[Array, "B H W C"], train: bool) -> Float[Array, "B h w c"]:
-        if self.bottleneck:
-            convolutions = [(self.width, 1, 1), (self.width, 3, self.stride), (4 * self.width, 1, 1)]
-        else:
-            convolutions = [(self.width, 3, self.stride), (self.width, 3, 1)]
-        y = x
-        for number, (features, size, stride) in enumerate(convolutions, 1):
-            y = Conv(features, size, stride, name=f"conv{number}")(nn.relu(y) if number > 1 else y, train)
+    def __call__(self, x: Maps, train: bool) -> Maps:
+        layers, y = Layers(self.compute, train), x
+        for number, convolution in enumerate(self.convolutions, 1):
+            y = layers.conv(nn.relu(y) if number > 1 else y, f"conv{number}", *convolution)
             if self.ibn == "a" and number == 1:
-                norms = instance_norm("bn1.IN", self.compute), self.compute.batch_norm("bn1.BN", train)
-                y = jnp.concatenate([norm(half) for norm, half in zip(norms, jnp.split(y, 2, -1), strict=True)], -1)
+                first, second = jnp.split(y, 2, -1)
+                y = jnp.concatenate([layers.instance_norm(first, "bn1.IN"), layers.norm(second, "bn1.BN")], -1)
             else:
-                y = self.compute.batch_norm(f"bn{number}", train)(y)
-        if x.shape != y.shape:
-            x = Conv(y.shape[-1], 1, self.stride, name="downsample.0")(x, train)
-            x = self.compute.batch_norm("downsample.1", train)(x)
-        return nn.relu(instance_norm("IN", self.compute)(x + y) if self.ibn == "b" else x + y)
+                y = layers.norm(y, f"bn{number}")
+        stride = max(stride for _, _, stride, _ in self.convolutions)
+        if stride > 1 or x.shape != y.shape:
+            x = layers.conv_norm(x, "downsample.0", "downsample.1", y.shape[-1], 1, stride)
+        return nn.relu(layers.instance_norm(x + y, "IN") if self.ibn == "b" else x + y)
+
+
+class NonLocal(nn.Module):
+    """fast-reid's form, which has one inner channel and no softmax. It starts as the identity."""
+
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool) -> Maps:
+        layers = Layers(self.compute, train)
+        query, key, value = (layers.conv(x, name, 1, use_bias=True) for name in ("theta", "phi", "g"))
+        y = layers.conv(query * global_average(key * value), "W.0", x.shape[-1], use_bias=True)
+        return x + layers.norm(y, "W.1", scale=0.0)
 
 
 class ResNet(nn.Module):
+    """A bottleneck block's inner convolutions are `widening` times as wide as usual."""
+
     depths: tuple[int, ...]
     bottleneck: bool = False
     width: int = 64
+    groups: int = 1
+    widening: int = 1
     last_stride: int = 2
     ibn: str = "none"
     mixstyle: float = 0.0
+    non_local: bool = False
+    unpadded_stem_pool: bool = False
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, images: Float[Array, "B H W 3"], train: bool) -> Features:
-        norm = instance_norm("bn1", self.compute) if self.ibn == "b" else self.compute.batch_norm("bn1", train)
-        x = max_pool(nn.relu(norm(Conv(self.width, 7, 2, name="conv1")(images, train))))
+    def __call__(self, images: Maps, train: bool) -> Features:
+        layers = Layers(self.compute, train)
+        x = layers.conv(images, "conv1", self.width, 7, 2)
+        x = nn.relu(layers.instance_norm(x, "bn1") if self.ibn == "b" else layers.norm(x, "bn1"))
+        x = max_pool(x, padding=0, round_up=True) if self.unpadded_stem_pool else max_pool(x)
         for stage, (depth, stride) in enumerate(zip(self.depths, (1, 2, 2, self.last_stride), strict=True), 1):
+            first_non_local = depth - (NON_LOCAL_COUNTS[self.depths][stage - 1] if self.non_local else 0)
             for index in range(depth):
                 has_ibn = stage in IBN_A_STAGES if self.ibn == "a" else stage in IBN_B_STAGES and index == depth - 1
-                x = self.compute.block(Block)(
-                    self.width * 2 ** (stage - 1),
-                    stride if index == 0 else 1,
-                    self.bottleneck,
-                    self.compute,
-                    self.ibn if has_ibn else "none",
-                    name=f"layer{stage}.{index}",
-                )(x, train)
+                convolutions = self._convolutions(self.width * 2 ** (stage - 1), 1 if index else stride)
+                ibn, name = self.ibn if has_ibn else "none", f"layer{stage}.{index}"
+                x = self.compute.block(Block)(convolutions, self.compute, ibn, name=name)(x, train)
+                if index >= first_non_local:
+                    x = NonLocal(self.compute, name=f"NL_{stage}.{index - first_non_local}")(x, train)
             if train and self.mixstyle and stage in MIXSTYLE_STAGES:
-                x = mix_styles(self.make_rng("batch"), x, self.mixstyle, self.compute.axis_name)
+                x = mix_styles(self.make_rng("batch"), x, self.mixstyle, self.compute)
         return Features(x)
+
+    @nn.nowrap
+    def _convolutions(self, width: int, stride: int) -> tuple[tuple[int, int, int, int], ...]:
+        if not self.bottleneck:
+            return (width, 3, stride, 1), (width, 3, 1, 1)
+        inner = width * self.widening
+        return (inner, 1, 1, 1), (inner, 3, stride, self.groups), (4 * width, 1, 1, 1)
 
     @nn.nowrap
     def adapt_weights(self, tensors: dict[str, np.ndarray], *_sizes: object) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
-"""ViT and DeiT at any input size, with timm's tensor names."""
+"""ViT, DeiT, DINOv2 and CLIP's image tower at any input size, with timm's tensor names."""
 
 import math
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -10,13 +11,16 @@ from einops import rearrange, repeat
 from jaxtyping import Array, Float
 
 from reid_jax.errors import ReidError
+from reid_jax.models.backbones.vit_names import with_timm_names
 from reid_jax.models.layers import Compute, Features
 
 SMALL_NORMAL = nn.initializers.normal(0.02)
+LAYER_NORM_EPSILONS = {"plain": 1e-6, "dinov2": 1e-6, "clip": 1e-5}
 
 
 class Block(nn.Module):
     heads: int
+    variant: str
     compute: Compute
 
     @nn.compact
@@ -26,21 +30,30 @@ class Block(nn.Module):
         def dense(features: int, name: str) -> nn.Dense:
             return nn.Dense(features, dtype=dtype, kernel_init=SMALL_NORMAL, name=name)
 
-        y = dense(3 * width, "attn.qkv")(nn.LayerNorm(dtype=dtype, name="norm1")(x))
+        def norm(name: str) -> nn.LayerNorm:
+            return nn.LayerNorm(LAYER_NORM_EPSILONS[self.variant], dtype=dtype, name=name)
+
+        def scaled(y: Array, name: str) -> Array:
+            return y * self.param(name, nn.initializers.ones, (width,)).astype(dtype) if self.variant == "dinov2" else y
+
+        y = dense(3 * width, "attn.qkv")(norm("norm1")(x))
         query, key, value = rearrange(y, "b t (part head c) -> part b t head c", part=3, head=self.heads)
-        x += dense(width, "attn.proj")(jax.nn.dot_product_attention(query, key, value).reshape(x.shape))
-        y = dense(4 * width, "mlp.fc1")(nn.LayerNorm(dtype=dtype, name="norm2")(x))
-        return x + dense(width, "mlp.fc2")(nn.gelu(y, approximate=False))
+        y = dense(width, "attn.proj")(jax.nn.dot_product_attention(query, key, value).reshape(x.shape))
+        x += scaled(y, "ls1.gamma")
+        y = dense(4 * width, "mlp.fc1")(norm("norm2")(x))
+        y = y * nn.sigmoid(1.702 * y) if self.variant == "clip" else nn.gelu(y, approximate=False)
+        return x + scaled(dense(width, "mlp.fc2")(y), "ls2.gamma")
 
 
 class PatchEmbedding(nn.Module):
     width: int
     size: int
+    use_bias: bool
 
     @nn.compact
     def __call__(self, images: Float[Array, "B H W 3"]) -> Float[Array, "B h w C"]:
         kernel = self.param("kernel", SMALL_NORMAL, (self.size, self.size, 3, self.width))
-        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,)) if self.use_bias else jnp.zeros(())
         rows, columns = (side // self.size for side in images.shape[1:3])
         if not rows * columns:
             raise ReidError(f"data.height and data.width must be at least one patch, {self.size} pixels.")
@@ -50,11 +63,16 @@ class PatchEmbedding(nn.Module):
 
 
 class VisionTransformer(nn.Module):
+    """For early fusion, the input has three channels for each of `modality_weights`. Each has a patch embedding of
+    its own, and their weighted sum goes on."""
+
     width: int
     heads: int
     depth: int = 12
     patch_size: int = 16
     distilled: bool = False
+    variant: str = "plain"
+    modality_weights: tuple[float, ...] = ()
     compute: Compute = Compute()
 
     @property
@@ -63,23 +81,35 @@ class VisionTransformer(nn.Module):
 
     @nn.compact
     def __call__(self, images: Float[Array, "B H W 3"], train: bool) -> Features:
-        patches = PatchEmbedding(self.width, self.patch_size, name="patch_embed.proj")(images)
+        weights, epsilon = self.modality_weights or (1.0,), LAYER_NORM_EPSILONS[self.variant]
+        embed = partial(PatchEmbedding, self.width, self.patch_size, self.variant != "clip")
+        embedded = [
+            weight * embed(name=_patch_embedding_name(number))(modality)
+            for number, (weight, modality) in enumerate(zip(weights, jnp.split(images, len(weights), -1), strict=True))
+        ]
+        patches = sum(embedded[1:], embedded[0])
         tokens = [
             repeat(self.param(name, SMALL_NORMAL, (1, 1, self.width)), "1 1 c -> b 1 c", b=len(images))
             for name in self.token_names
         ]
         x = jnp.concatenate([*tokens, rearrange(patches, "b h w c -> b (h w) c")], axis=1)
         x = (x + self.param("pos_embed", SMALL_NORMAL, (1, *x.shape[1:]))).astype(self.compute.dtype)
+        if self.variant == "clip":
+            x = nn.LayerNorm(epsilon, dtype=self.compute.dtype, name="norm_pre")(x)
         for index in range(self.depth):
-            x = self.compute.block(Block)(self.heads, self.compute, name=f"blocks.{index}")(x, train)
-        x = nn.LayerNorm(name="norm")(x)
+            x = self.compute.block(Block)(self.heads, self.variant, self.compute, name=f"blocks.{index}")(x, train)
+        x = nn.LayerNorm(epsilon, name="norm")(x)
         return Features(x[:, len(tokens) :].reshape(patches.shape), x[:, : len(tokens)].mean(1))
 
     @nn.nowrap
     def adapt_weights(
         self, tensors: dict[str, np.ndarray], source_size: tuple[int, int] | None, size: tuple[int, int]
     ) -> dict[str, np.ndarray]:
-        """Resamples position embeddings, as timm does, from `source_size` (None: a square) to `size`."""
+        """Gives each modality the patch embedding, and resamples positions from `source_size` (None: a square)."""
+        tensors = with_timm_names(tensors)
+        for name in [name for name in tensors if name.startswith(_patch_embedding_name(0))]:
+            for number in range(1, len(self.modality_weights)):
+                tensors.setdefault(name.replace(_patch_embedding_name(0), _patch_embedding_name(number)), tensors[name])
         positions, token_count = tensors.get("pos_embed"), len(self.token_names)
         if positions is None or positions.ndim != 3:
             return tensors
@@ -90,3 +120,7 @@ class VisionTransformer(nn.Module):
             return tensors  # Either nothing to do, or a mismatch that strict loading will name.
         resized = jax.image.resize(patches.reshape(*source_grid, -1), (*grid, patches.shape[-1]), "cubic")
         return tensors | {"pos_embed": np.concatenate([tokens, np.reshape(resized, (math.prod(grid), -1))])[None]}
+
+
+def _patch_embedding_name(modality: int) -> str:
+    return f"patch_embed{modality or ''}.proj"

@@ -1,0 +1,34 @@
+"""The digests of files on disk, remembered between commands."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt64
+
+from reid_jax import files
+from reid_jax.errors import ReidError, some_of
+
+# A file this new could change again without its time stamps moving.
+SETTLING_NS = 2 * 10**9
+
+
+def file_digests(paths: Sequence[str], origin: str) -> UInt64[np.ndarray, "N"]:
+    """Each file's digest. A file is read again only if its size or time stamps have moved."""
+    if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113 (three times faster)
+        raise ReidError(f"{origin} lists images that do not exist: {some_of(missing)}.")
+    memo_path = files.cache_folder("digests") / f"{files.fingerprint(origin)}.npy"
+    remembered = dict(np.load(memo_path).tolist()) if memo_path.exists() else {}
+    digests, settled, now = [], {}, time.time_ns()
+    for path in paths:
+        status = os.stat(path)  # noqa: PTH116
+        stamp = files.digest(ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+        digests.append(remembered.get(stamp) or files.digest(Path(path).read_bytes()))
+        if now - status.st_ctime_ns > SETTLING_NS:
+            settled[stamp] = digests[-1]
+    if settled != remembered:
+        with files.replacing(memo_path) as file:
+            np.save(file, np.array(list(settled.items()), np.uint64))
+    return np.array(digests, np.uint64)

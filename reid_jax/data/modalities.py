@@ -1,0 +1,62 @@
+"""The modalities that are derived from pixels, on the device."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Real
+
+from reid_jax.arrays import Inputs
+
+MODALITIES = ("rgb", "grey", "edges", "keypoints")
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+JOINTS = (
+    *("nose", "neck", "right shoulder", "right elbow", "right wrist", "left shoulder", "left elbow", "left wrist"),
+    *("right hip", "right knee", "right ankle", "left hip", "left knee", "left ankle"),
+    *("right eye", "left eye", "right ear", "left ear"),
+)
+MIRRORED_JOINTS = np.array(
+    [JOINTS.index(j.replace(*(("left", "right") if "left" in j else ("right", "left")))) for j in JOINTS]
+)
+
+
+def blank_inputs(count: int, height: int, width: int) -> Inputs:
+    shapes = {"pixels": (height, width, 3), "edges": (height, width, 1)}
+    images = {name: np.zeros((count, *shape), np.uint8) for name, shape in shapes.items()}
+    return images | {"keypoints": np.zeros((count, len(JOINTS), 3), np.float32)}
+
+
+def grey(pixels: Real[Array, "... 3"]) -> Float[Array, "... 1"]:
+    return (pixels * LUMA).sum(-1, keepdims=True)
+
+
+def sobel(pixels: Real[Array, "B H W 3"]) -> Float[Array, "B H W 1"]:
+    """The magnitude of Sobel's gradient of the grey image, halved and cut off at 255."""
+    padded = jnp.pad(grey(pixels), ((0, 0), (1, 1), (1, 1), (0, 0)), mode="edge")
+    across, down = padded[:, :, 2:] - padded[:, :, :-2], padded[:, 2:] - padded[:, :-2]
+    across = across[:, :-2] + 2 * across[:, 1:-1] + across[:, 2:]
+    down = down[:, :, :-2] + 2 * down[:, :, 1:-1] + down[:, :, 2:]
+    return jnp.minimum(jnp.sqrt(across**2 + down**2) / 2, 255)
+
+
+def with_edges(inputs: Inputs) -> Inputs:
+    return inputs if "edges" in inputs else inputs | {"edges": sobel(inputs["pixels"])}
+
+
+def image_of(inputs: Inputs, modality: str) -> Real[Array, "B H W 3"]:
+    if modality == "rgb":
+        return inputs["pixels"]
+    return jnp.repeat(grey(inputs["pixels"]) if modality == "grey" else with_edges(inputs)["edges"], 3, axis=-1)
+
+
+def mirrored(inputs: Inputs) -> Inputs:
+    """Of one image or a batch. Left and right joints change places."""
+    result = {name: array[..., ::-1, :] for name, array in inputs.items() if name != "keypoints"}
+    if "keypoints" in inputs:
+        joints = inputs["keypoints"][..., MIRRORED_JOINTS, :]
+        result["keypoints"] = visible(joints * np.array([-1, 1, 1], np.float32) + np.array([1, 0, 0], np.float32))
+    return result
+
+
+def visible(keypoints: Float[Array, "... 3"]) -> Float[Array, "... 3"]:
+    """Zeroes the joints that were not found, or lie outside the image."""
+    place, confidence = keypoints[..., :2], keypoints[..., 2:]
+    return keypoints * ((confidence > 0) & ((place >= 0) & (place <= 1)).all(-1, keepdims=True))

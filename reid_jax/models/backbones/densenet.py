@@ -1,0 +1,54 @@
+"""DenseNet, with the tensor names of torchvision and timm."""
+
+import re
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+
+from reid_jax.models.convolutions import Maps
+from reid_jax.models.layers import Compute, Features, Layers
+from reid_jax.models.pooling import average_pool, max_pool
+
+
+class DenseLayer(nn.Module):
+    growth: int
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool) -> Maps:
+        layers = Layers(self.compute, train)
+        x = layers.conv_norm(nn.relu(layers.norm(x, "norm1")), "conv1", "norm2", 4 * self.growth)
+        return layers.conv(nn.relu(x), "conv2", self.growth, 3)
+
+
+class DenseNet(nn.Module):
+    depths: tuple[int, ...]
+    growth: int = 32
+    last_stride: int = 2
+    last_relu: bool = True
+    compute: Compute = Compute()
+
+    @nn.compact
+    def __call__(self, images: Maps, train: bool) -> Features:
+        layers = Layers(self.compute, train)
+        x = max_pool(nn.relu(layers.conv_norm(images, "features.conv0", "features.norm0", 2 * self.growth, 7, 2)))
+        for stage, depth in enumerate(self.depths, 1):
+            for number in range(1, depth + 1):
+                name = f"features.denseblock{stage}.denselayer{number}"
+                x = jnp.concatenate(
+                    [x, self.compute.block(DenseLayer)(self.growth, self.compute, name=name)(x, train)], -1
+                )
+            if stage < len(self.depths):
+                x = nn.relu(layers.norm(x, f"features.transition{stage}.norm"))
+                # Pooling before the 1×1 convolution gives the same map in a quarter of the work.
+                if stage < len(self.depths) - 1 or self.last_stride == 2:
+                    x = average_pool(x, 2, 2)
+                x = layers.conv(x, f"features.transition{stage}.conv", x.shape[-1] // 2)
+        x = layers.norm(x, "features.norm5")
+        return Features(nn.relu(x) if self.last_relu else x)
+
+    @nn.nowrap
+    def adapt_weights(self, tensors: dict[str, np.ndarray], *_sizes: object) -> dict[str, np.ndarray]:
+        """torchvision's files say norm.1 for norm1."""
+        return {re.sub(r"(norm|conv)\.([12])\.", r"\1\2.", name): tensor for name, tensor in tensors.items()}

@@ -1,0 +1,43 @@
+"""SqueezeNet, with torchvision's tensor names."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from reid_jax.models.convolutions import Maps
+from reid_jax.models.layers import Compute, Conv, Features
+from reid_jax.models.pooling import max_pool
+
+# Without norms, only this initialisation keeps the scale of the maps.
+BiasedConv = partial(Conv, use_bias=True, kernel_init=nn.initializers.he_uniform())
+
+
+class Fire(nn.Module):
+    squeeze: int
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool) -> Maps:
+        x = nn.relu(BiasedConv(self.squeeze, name="squeeze")(x, train))
+        expanded = [BiasedConv(4 * self.squeeze, size, name=f"expand{size}x{size}")(x, train) for size in (1, 3)]
+        return nn.relu(jnp.concatenate(expanded, -1))
+
+
+class SqueezeNet(nn.Module):
+    """Each stage is a pool, then Fire modules of these squeezed widths."""
+
+    stem_width: int
+    stem_size: int
+    stages: tuple[tuple[int, ...], ...]
+    compute: Compute = Compute()
+
+    @nn.compact
+    def __call__(self, images: Maps, train: bool) -> Features:
+        x = nn.relu(BiasedConv(self.stem_width, self.stem_size, 2, padding=0, name="features.0")(images, train))
+        position = 2
+        for stage in self.stages:
+            x = max_pool(x, padding=0, round_up=True)
+            for index, squeeze in enumerate(stage, position + 1):
+                x = self.compute.block(Fire)(squeeze, name=f"features.{index}")(x, train)
+            position += 1 + len(stage)
+        return Features(x)

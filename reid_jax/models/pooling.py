@@ -1,0 +1,62 @@
+"""Pooling, with PyTorch's conventions."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from reid_jax.models.convolutions import Maps, Padding, require_room
+from reid_jax.runtime import on_cpu
+
+
+def max_pool(x: Maps, size: int = 3, stride: int = 2, padding: int = 1, round_up: bool = False) -> Maps:
+    """With `round_up`, a last window may hang over the edge."""
+    return _slide(x, jax.lax.max, -np.inf, size, stride, _padding(x, size, stride, padding, round_up))
+
+
+def average_pool(x: Maps, size: int, stride: int, padding: int = 0, round_up: bool = False) -> Maps:
+    """`padding` counts as zeros, and what hangs over the edge does not count."""
+    x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    overhang = _padding(x, size, stride, 0, round_up)
+    rows, columns = (
+        np.minimum(side - np.arange(0, side + over - size + 1, stride), size)
+        for side, (_, over) in zip(x.shape[1:3], overhang, strict=True)
+    )
+    return _slide(x, jax.lax.add, 0.0, size, stride, overhang) / np.outer(rows, columns)[..., None].astype(x.dtype)
+
+
+def stripes(x: Maps, parts: int) -> Float[Array, "B parts C"]:
+    """The averages of horizontal stripes, which overlap where `parts` does not divide the height."""
+    height = x.shape[1]
+    bands = [x[:, part * height // parts : math.ceil((part + 1) * height / parts)] for part in range(parts)]
+    return jnp.stack([band.mean((1, 2)) for band in bands], axis=1)
+
+
+class GeneralisedMean(nn.Module):
+    @nn.compact
+    def __call__(self, x: Maps) -> Float[Array, "B C"]:
+        power = self.param("power", nn.initializers.constant(3.0), (1,))
+        return (jnp.maximum(x, 1e-6) ** power).mean((1, 2)) ** (1 / power)
+
+
+def _padding(x: Maps, size: int, stride: int, padding: int, round_up: bool) -> Padding:
+    below, right = (padding + round_up * (-(side + 2 * padding - size) % stride) for side in x.shape[1:3])
+    return (padding, below), (padding, right)
+
+
+def _slide(x: Maps, combine: Callable, neutral: float, size: int, stride: int, padding: Padding) -> Maps:
+    require_room(x, (size, size), padding)
+    everywhere = ((0, 0), *padding, (0, 0))
+    if not on_cpu():
+        return jax.lax.reduce_window(x, neutral, combine, (1, size, size, 1), (1, stride, stride, 1), everywhere)
+    # On the CPU, the gradient of slices is 5 times faster than that of a window.
+    x = jnp.pad(x, everywhere, constant_values=neutral)
+    for axis in (1, 2):
+        starts = x.shape[axis] - size + 1
+        x = functools.reduce(combine, (jax.lax.slice_in_dim(x, i, i + starts, stride, axis) for i in range(size)))
+    return x

@@ -1,0 +1,62 @@
+"""Other libraries' networks: the benchmarks' baselines, and the tests' oracles. See `setup.sh oracles`."""
+
+import importlib
+import importlib.util
+import runpy
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from reid_jax.models.backbones import find_backbone
+
+# A CPU build of PyTorch lacks the operators that PyPI's torchvision declares on import.
+if "+cpu" in torch.__version__:
+    for operator in ("nms", "qnms"):
+        torch.library.define(f"torchvision::{operator}", "(Tensor dets, Tensor scores, float iou) -> Tensor")
+timm, torchvision = importlib.import_module("timm"), importlib.import_module("torchvision")
+
+
+def torchreid_model(name: str, class_count: int) -> Any:
+    """From its own file, since the package as a whole has many more dependencies."""
+    family = next(family for family in ("osnet_ain", "osnet", "pcb", "resnet") if name.startswith(family))
+    if not (spec := importlib.util.find_spec("torchreid")) or not spec.origin:
+        raise ModuleNotFoundError("torchreid")
+    file = next(Path(spec.origin).parent.rglob(f"models/{family}.py"))
+    return runpy.run_path(str(file))[name](class_count, pretrained=False)
+
+
+def fast_reid_baseline(ibn: bool = False, non_local: bool = False, pooling: str = "GlobalAvgPool") -> Any:
+    from fastreid.config import get_cfg
+    from fastreid.modeling import build_model
+
+    config = get_cfg()
+    config.MODEL.DEVICE = "cpu"
+    config.MODEL.BACKBONE.update(PRETRAIN=False, WITH_IBN=ibn, WITH_NL=non_local)
+    config.MODEL.HEADS.update(NUM_CLASSES=7, WITH_BNNECK=True, POOL_LAYER=pooling)
+    return build_model(config)
+
+
+def peer_of(name: str, size: tuple[int, int], library: str | None = None) -> Any:
+    """Another library's network for a backbone, with random weights. It returns [B, D] features."""
+    weights, nothing = find_backbone(name).weights or "", torch.nn.Identity()
+    average = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    if name.startswith("osnet"):
+        model = torchreid_model(name, 1)
+        model.classifier = nothing
+    elif name.startswith("scnet"):
+        from pytorchcv.model_provider import get_model
+
+        model = get_model(name.replace("50_v1d", "a50"), in_size=size)
+        model.features.final_pool, model.output = average, nothing
+    elif "timm/" in weights and library != "torchvision":
+        timm_name = weights.split("/")[1].partition(".")[0].replace("clip", "clip_quickgelu")
+        model = timm.create_model(timm_name, num_classes=0, **({"img_size": size} if "patch" in name else {}))
+    else:
+        options = {"aux_logits": False, "init_weights": False} if name in ("googlenet", "inception_v3") else {}
+        model = torchvision.models.get_model(name, **options)
+        if name.startswith("mobilenet_v3"):
+            model.classifier[3] = nothing
+        else:
+            model.fc, model.classifier = nothing, average if name.startswith("squeezenet") else nothing
+    return model

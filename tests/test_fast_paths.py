@@ -1,0 +1,66 @@
+"""Each of the CPU's forms of a layer equals XLA's plain one, with its gradients."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from helpers import assert_trees_close
+
+from reid_jax.models import convolutions, pooling
+
+SAME = ((1, 1), (1, 1))
+
+
+def assert_same_with_gradients(fast, plain, *inputs):
+    def outcome(function):
+        output, pull_back = jax.vjp(function, *inputs)
+        return output, pull_back(np.random.default_rng(1).normal(size=output.shape).astype(np.float32))
+
+    assert_trees_close(jax.jit(partial(outcome, fast))(), jax.jit(partial(outcome, plain))(), 2e-5)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("maps", "kernel", "stride", "padding"),
+    [
+        ((4, 3, 5), (1, 1, 5, 6), 1, ((0, 0), (0, 0))),
+        ((5, 4, 5), (1, 1, 5, 6), 2, ((0, 0), (0, 0))),
+        ((4, 2, 5), (3, 3, 5, 6), 1, SAME),
+        ((7, 4, 5), (3, 3, 5, 6), 2, SAME),
+        ((5, 4, 5), (1, 7, 5, 6), 1, ((0, 0), (3, 3))),
+        ((8, 4, 128), (3, 3, 128, 40), 1, SAME),
+        ((7, 7, 128), (3, 3, 128, 40), 1, SAME),
+        ((3, 5, 128), (3, 3, 128, 40), 1, SAME),
+        ((6, 5, 7), (3, 3, 1, 7), 1, SAME),
+        ((8, 5, 7), (5, 5, 1, 7), 2, ((2, 2), (2, 2))),
+        ((8, 7, 7), (3, 3, 1, 7), 2, ((0, 1), (0, 0))),
+        ((6, 6, 128), (3, 3, 4, 128), 2, SAME),
+        ((6, 6, 12), (3, 3, 4, 6), 1, SAME),
+        ((18, 13, 3), (7, 7, 3, 8), 2, ((3, 3), (3, 3))),
+        ((12, 9, 16), (3, 3, 16, 8), 2, SAME),
+        ((12, 9, 16), (4, 4, 16, 8), 2, ((1, 1), (1, 2))),
+    ],
+)
+def test_convolutions(maps, kernel, stride, padding):
+    options = {"stride": stride, "padding": padding}
+    fast, plain = partial(convolutions.convolve, **options, train=True), partial(convolutions.direct, **options)
+    assert_same_with_gradients(fast, plain, normal(2, *maps), normal(*kernel))
+
+
+@pytest.mark.parametrize("on_cpu", [True, False])
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "round_up"), [(3, 2, 1, False), (3, 2, 0, True), (2, 2, 0, True)]
+)
+def test_pools_match_pytorch(torch, monkeypatch, on_cpu, size, stride, padding, round_up):
+    monkeypatch.setattr(pooling, "on_cpu", lambda: on_cpu)
+    x, functional = normal(2, 7, 6, 3), torch.nn.functional
+    for ours, theirs in ((pooling.max_pool, functional.max_pool2d), (pooling.average_pool, functional.avg_pool2d)):
+        tensor = torch.tensor(x, requires_grad=True)
+        expected = theirs(tensor.permute(0, 3, 1, 2), size, stride, padding, ceil_mode=round_up).permute(0, 2, 3, 1)
+        expected.backward(expected)
+        actual, pull_back = jax.vjp(partial(ours, size=size, stride=stride, padding=padding, round_up=round_up), x)
+        assert_trees_close([actual, *pull_back(actual)], [expected.detach().numpy(), tensor.grad.numpy()], 1e-6)
