@@ -24,8 +24,9 @@ def compute_dtype(precision: str) -> jnp.dtype:
     return jnp.dtype(precision)
 
 
-def keep_compiled_programs() -> None:
-    """Turns on JAX's persistent compilation cache, unless the user has set it up already."""
+def set_up() -> None:
+    """Turns on JAX's persistent compilation cache, unless the user has. Call it before anything computes."""
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # `memory.recycling` reaches only the main thread.
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -7,6 +7,7 @@ PyTorch gets the faster of its two memory formats.
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,10 @@ import jax
 import numpy as np
 import torch
 from peer_networks import peer_of
-from timing import hardware, seconds, side_by_side
+from timing import hardware, steady_seconds
 
 import reid_jax
-from reid_jax import parallel, runtime
+from reid_jax import memory, parallel, runtime
 from reid_jax.reports.tables import plain_table
 from reid_jax.retrieval.model import Model
 from reid_jax.training.starting_point import starting_point
@@ -78,16 +79,17 @@ def theirs(name: str, pixels: np.ndarray, labels: np.ndarray, memory_format: Any
 def measure(name: str, batch_size: int, size: tuple[int, int]) -> dict[str, str]:
     rng = np.random.default_rng(0)
     data = rng.integers(0, 256, (batch_size, *size, 3), np.uint8), rng.integers(0, CLASSES, batch_size, np.int32)
-    sides = {"ours": ours(name, *data)} | {
-        str(layout): theirs(name, *data, layout) for layout in (torch.contiguous_format, torch.channels_last)
-    }
+    with memory.recycling():  # As in the training loop.
+        own = [steady_seconds(work) for work in ours(name, *data)]
+    layouts = (torch.contiguous_format, torch.channels_last)
+    peer = np.min(
+        [[steady_seconds(work, rounds=2)[1] for work in theirs(name, *data, layout)] for layout in layouts], 0
+    )
     row = {"backbone": name}
-    for number, job in enumerate(("training", "embedding")):
-        first = {side: seconds(works[number]) for side, works in sides.items()}
-        times = side_by_side({side: works[number] for side, works in sides.items()})
-        own, peer = times.pop("ours"), min(times.values())
-        row |= {job: f"{batch_size / own:,.1f}", f"PyTorch {job}": f"{batch_size / peer:,.1f}"}
-        row |= {f"{job} ratio": f"{peer / own:.2f}", f"{job} compile": f"{first['ours'] - own:.0f} s"}
+    for job, (first, steady), other in zip(("training", "embedding"), own, peer, strict=True):
+        row |= {job: f"{batch_size / steady:,.1f}", f"PyTorch {job}": f"{batch_size / other:,.1f}"}
+        row |= {f"{job} ratio": f"{other / steady:.2f}", f"{job} compile": f"{first - steady:.0f} s"}
+    print(*row.values(), file=sys.stderr, flush=True)
     return row
 
 
@@ -97,6 +99,8 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=16 if runtime.on_cpu() else 256)
     parser.add_argument("--size", type=int, nargs=2, default=(256, 128), metavar=("HEIGHT", "WIDTH"))
     options = parser.parse_args()
+    runtime.set_up()
+    jax.config.update("jax_enable_compilation_cache", False)
     torch.backends.cudnn.benchmark = True
     rows = [measure(name, options.batch_size, tuple(options.size)) for name in options.backbones]
     print(f"Images/s at {options.size}, batch {options.batch_size}. {hardware()}; PyTorch {torch.__version__}")

@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     log.setLevel(logging.WARNING)
-    runtime.keep_compiled_programs()
+    runtime.set_up()
 
     config = reid_jax.recipe(options.recipe)
     config.data.update(train=(f"demo/street-{options.identities}",), test=("none",))

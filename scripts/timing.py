@@ -4,7 +4,7 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -17,15 +17,12 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def side_by_side(works: Mapping[str, Callable[[], object]], rounds: int = 3, at_least: float = 0.3) -> dict[str, float]:
-    """Each one's median seconds. They take turns, so that a change in the machine's load falls on all alike."""
-    repeats = {name: max(1, round(at_least / seconds(work))) for name, work in works.items()}
-    times: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(rounds):
-        for name, work in works.items():
-            time.sleep(0.05)  # The other library's threads spin for a while after their work.
-            times[name].append(sum(seconds(work) for _ in range(repeats[name])) / repeats[name])
-    return {name: statistics.median(values) for name, values in times.items()}
+def steady_seconds(work: Callable[[], object], rounds: int = 3, at_least: float = 1.0) -> tuple[float, float]:
+    """The first call's seconds, and the median of later ones."""
+    first, times = seconds(work), list[float]()
+    while len(times) < rounds or sum(times) < at_least:
+        times.append(seconds(work))
+    return first, statistics.median(times)
 
 
 def hardware() -> str:

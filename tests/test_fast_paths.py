@@ -2,12 +2,14 @@
 
 from functools import partial
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 from helpers import assert_trees_close
 
 from reid_jax.models import convolutions, pooling
+from reid_jax.models.normalisation import BatchNorm
 
 SAME = ((1, 1), (1, 1))
 
@@ -41,6 +43,7 @@ def normal(*shape):
         ((6, 6, 128), (3, 3, 4, 128), 2, SAME),
         ((6, 6, 12), (3, 3, 4, 6), 1, SAME),
         ((18, 13, 3), (7, 7, 3, 8), 2, ((3, 3), (3, 3))),
+        ((9, 8, 6), (7, 7, 6, 3), 1, ((0, 1), (3, 2))),
         ((12, 9, 16), (3, 3, 16, 8), 2, SAME),
         ((12, 9, 16), (4, 4, 16, 8), 2, ((1, 1), (1, 2))),
     ],
@@ -64,3 +67,17 @@ def test_pools_match_pytorch(torch, monkeypatch, on_cpu, size, stride, padding, 
         expected.backward(expected)
         actual, pull_back = jax.vjp(partial(ours, size=size, stride=stride, padding=padding, round_up=round_up), x)
         assert_trees_close([actual, *pull_back(actual)], [expected.detach().numpy(), tensor.grad.numpy()], 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (3, 4, 2, 5)])
+def test_batch_norm_is_flaxs(shape):
+    def through(module, **options):
+        def apply(x, scale, bias):
+            variables = {"params": {"scale": scale, "bias": bias}, "batch_stats": {"mean": bias, "var": scale}}
+            y, updated = module.apply(variables, x, **options, mutable=True)
+            return y + jax.lax.stop_gradient(sum(updated["batch_stats"].values()))
+
+        return apply
+
+    ours, theirs = through(BatchNorm(), train=True), through(nn.BatchNorm(False, momentum=0.9))
+    assert_same_with_gradients(ours, theirs, 2 + normal(*shape), *normal(2, 5))

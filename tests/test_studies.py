@@ -120,7 +120,13 @@ def test_bundled_studies_without_data_list_it_and_download_nothing(name, run_cou
 
 
 def test_recommended_splits_keep_cuhk02_away_from_cuhk03():
-    assert set(bundled("study")) == {"cross-domain", "cross-domain-demo", "generalisation"}
+    assert set(bundled("study")) == {
+        "cross-domain",
+        "cross-domain-demo",
+        "deepchange",
+        "deepchange-demo",
+        "generalisation",
+    }
     tables = [section for section in load_study("cross-domain").sections if isinstance(section, Table)]
     unfair = [
         t.title

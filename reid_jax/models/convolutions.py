@@ -21,6 +21,7 @@ Padding: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
 POINTS = (0, 1, -1, 0.5, -2)
 TILE = 4
 MERGED_GROUP_WIDTH = 64
+THIN = 4
 
 
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding, train: bool) -> Maps:
@@ -34,8 +35,10 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding, train: bool
         if kernel.shape[2:] == (1, channels):
             return depthwise(x, kernel, stride, padding)
         return jnp.concatenate([convolve(*part, stride, padding, False) for part in merged_groups(x, kernel)], -1)
-    if size == (1, 1) or width < size[1] * stride or height < size[0]:
+    if size == (1, 1) or width < size[1] * stride or height < size[0] or math.prod(kernel.shape[:3]) <= 32:
         return as_product(x, kernel, stride, padding)
+    if channels <= THIN or (kernel.shape[3] <= THIN and stride == 1):
+        return thin(x, kernel, stride, padding)
     # Winograd's is up to 3 times faster on small, deep maps. It loses a digit, which only training can afford.
     is_deep = max(height * width, 128) <= channels
     if train and is_deep and (size, stride, padding) == ((3, 3), 1, ((1, 1), (1, 1))) and x.dtype == jnp.float32:
@@ -68,6 +71,42 @@ def as_product(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     return product.reshape(*patches.shape[:3], -1)
 
 
+def _thin_backward(stride: int, padding: Padding, saved: tuple[Maps, Kernel], outer: Maps) -> tuple[Maps, Kernel]:
+    """The kernel's gradient as one product with patches of the thin side, which is 2 to 30 times faster."""
+    x, kernel = saved
+    size = kernel.shape[:2]
+    [inner] = jax.linear_transpose(lambda x: direct(x, kernel, stride, padding), x)(outer)
+    if x.shape[-1] <= THIN:
+        return inner, _outer_sum(outer, _patches(x, size, stride, padding)).transpose(1, 2, 3, 0)
+    rows, columns = ((n - 1 - before, n - 1 - after) for n, (before, after) in zip(size, padding, strict=True))
+    return inner, _outer_sum(x, _patches(outer, size, 1, (rows, columns))).transpose(1, 2, 0, 3)[::-1, ::-1]
+
+
+def _outer_sum(x: Maps, patches: Float[Array, "B H W i j F"]) -> Float[Array, "C i j F"]:
+    # Image by image, XLA does not transpose the patches first.
+    left, right = rearrange(x, "b h w c -> b (h w) c"), rearrange(patches, "b h w i j f -> b (h w) (i j f)")
+    return jnp.einsum("bnc,bnp->bcp", left, right).sum(0).reshape(-1, *patches.shape[3:])
+
+
+def _patches(x: Maps, size: tuple[int, ...], stride: int, padding: Padding) -> Float[Array, "B h w i j C"]:
+    padded, channels = jnp.pad(x, ((0, 0), *padding, (0, 0))), x.shape[-1]
+    counts = [(side - window) // stride + 1 for side, window in zip(padded.shape[1:3], size, strict=True)]
+    corners = jnp.moveaxis(jnp.indices(counts), 0, -1) * jnp.array([stride, stride * channels])
+    # With its channels folded in, each row of a patch is one run of memory.
+    rows = jax.lax.gather(
+        padded.reshape(*padded.shape[:2], -1),
+        corners,
+        jax.lax.GatherDimensionNumbers((0, 3, 4), (), (1, 2)),
+        (len(x), size[0], size[1] * channels),
+        mode="promise_in_bounds",
+    )
+    return rows.reshape(len(x), *counts, *size, channels)
+
+
+thin = jax.custom_vjp(direct, nondiff_argnums=(2, 3))
+thin.defvjp(lambda x, kernel, *rest: (direct(x, kernel, *rest), (x, kernel)), _thin_backward)
+
+
 def merged_groups(x: Maps, kernel: Kernel) -> list[tuple[Maps, Kernel]]:
     """A grouped convolution as a few dense ones, whose kernels are block-diagonal."""
     channels, (depth, features) = x.shape[-1], kernel.shape[2:]
@@ -91,7 +130,7 @@ def _depthwise_backward(stride: int, padding: Padding, saved: tuple[Maps, Kernel
         for window, (before, _), side, length in zip(size, padding, x.shape[1:3], outer.shape[1:3], strict=True)
     ]
     spread = jax.lax.pad(outer, jnp.zeros((), outer.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
-    by_position = channel_sums([shift * outer for shift in shifts(x, size, stride, padding)])
+    by_position = channel_sums([shift * outer for shift in shifts(x, size, stride, padding)], first_axis=2)
     return (
         _weighted_shifts(spread, kernel[::-1, ::-1], 1, ((0, 0), (0, 0))),
         jnp.stack(by_position).reshape(kernel.shape).astype(kernel.dtype),
@@ -102,14 +141,16 @@ depthwise = jax.custom_vjp(_weighted_shifts, nondiff_argnums=(2, 3))
 depthwise.defvjp(lambda x, kernel, *rest: (_weighted_shifts(x, kernel, *rest), (x, kernel)), _depthwise_backward)
 
 
-def channel_sums(terms: list[Float[Array, "... C"]]) -> list[Float[Array, "C"]]:
-    """In float32 and in one pass. Apart, the CPU would write out each term first, and take ten times as long."""
-    return jax.lax.reduce(
+def channel_sums(terms: list[Float[Array, "B ... C"]], first_axis: int = 0) -> list[Float[Array, "C"]]:
+    """In float32 and in one pass. Apart, the CPU would write out each term first."""
+    axes = (first_axis,) if on_cpu() else range(terms[0].ndim - 1)  # The CPU vectorises only such a partial pass.
+    sums = jax.lax.reduce(
         [term.astype(jnp.float32) for term in terms],
         [np.float32(0)] * len(terms),
         lambda left, right: jax.tree.map(jnp.add, left, right),
-        range(terms[0].ndim - 1),
+        axes,
     )
+    return [partial.reshape(-1, partial.shape[-1]).sum(0) for partial in sums]
 
 
 def winograd(x: Maps, kernel: Float[Array, "3 3 C F"]) -> Maps:

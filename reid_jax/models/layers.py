@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reid_jax.models.convolutions import Maps, Padding, convolve
+from reid_jax.models.normalisation import BatchNorm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,16 +92,7 @@ class Layers:
         self, x: Float[Array, "... C"], name: str, use_bias: bool = True, scale: float = 1.0
     ) -> Float[Array, "... C"]:
         """Batch normalisation, over all devices. `scale` is the initial one."""
-        return nn.BatchNorm(
-            not self.train,
-            momentum=0.9,
-            epsilon=self.epsilon,
-            dtype=x.dtype,
-            use_bias=use_bias,
-            scale_init=nn.initializers.constant(scale),
-            axis_name=self.compute.axis_name,
-            name=name,
-        )(x)
+        return BatchNorm(self.epsilon, self.compute.axis_name, use_bias, scale, name=name)(x, self.train)
 
     def instance_norm(self, x: Maps, name: str) -> Maps:
         return nn.InstanceNorm(epsilon=self.epsilon, dtype=x.dtype, name=name)(x)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from PIL import Image, ImageOps
 
-from reid_jax import files, parallel, runtime
+from reid_jax import files, memory, parallel, runtime
 from reid_jax.arrays import Inputs, Tree
 from reid_jax.console import progress_bar
 from reid_jax.data import images as decoding
@@ -28,6 +28,7 @@ from reid_jax.training.model_folder import ModelFolder
 from reid_jax.training.stored_sources import Sources, restore_sources
 
 ImageLike = str | Path | Image.Image | np.ndarray
+CPU_BATCH_PIXELS = 2**17  # More, and the maps fall out of the processor's cache.
 
 
 @dataclasses.dataclass(eq=False)
@@ -46,7 +47,8 @@ class Model:
         self.dtype = runtime.compute_dtype(self.precision)
         self._devices = parallel.Devices.of_this_process(self.device_count)
         # One size for any number of images, so that the network compiles once.
-        self._batch_size = len(self._devices.local) * (16 if runtime.on_cpu() else 256)
+        in_cache = int(np.clip(CPU_BATCH_PIXELS // (self.preprocessing.height * self.preprocessing.width), 1, 32))
+        self._batch_size = len(self._devices.local) * (in_cache if runtime.on_cpu() else 256)
         self.network = Network(self.architecture.for_embedding(), self.preprocessing, Compute(self.dtype))
         self._decoders: dict[str, decoding.Decoder] = {"pixels": self.preprocessing.resize, **self.sources.by_modality}
 
@@ -115,7 +117,7 @@ class Model:
             -1, len(self._devices.local), self._batch_size // len(self._devices.local), embeddings.shape[1]
         )
         running = None
-        with progress_bar("embedding", count, delay=2) as bar:
+        with memory.recycling(), progress_bar("embedding", count, delay=2) as bar:
             for number, batch in enumerate(batches):
                 padded = {key: np.resize(array, (self._batch_size, *array.shape[1:])) for key, array in batch.items()}
                 # Fetching each batch only after the next has been sent keeps the device busy.
@@ -177,7 +179,7 @@ def load(
         devices: How many of this process's devices share each batch. By default, all.
         edges: With `keypoints`, where those of the images are, for a model that was trained on precomputed ones.
     """
-    runtime.keep_compiled_programs()
+    runtime.set_up()
     folder = ModelFolder(Path(model).expanduser())
     step = folder.selected_step() if step is None else step
     architecture, preprocessing = folder.architecture(), folder.preprocessing()

@@ -51,7 +51,7 @@ def study(
         raise ReidError(
             f"{folder} is not a study's folder, and its {some_of(taken)} would be overwritten. Choose another."
         )
-    runtime.keep_compiled_programs()
+    runtime.set_up()
     plan = Plan(described if seeds is None else dataclasses.replace(described, seeds=seeds), folder, overrides or {})
     (folder / "runs").mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()

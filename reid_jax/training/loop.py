@@ -11,7 +11,7 @@ from typing import Protocol
 import jax
 import numpy as np
 
-from reid_jax import parallel
+from reid_jax import memory, parallel
 from reid_jax.arrays import Tree
 from reid_jax.console import log
 from reid_jax.errors import ReidError
@@ -54,6 +54,7 @@ def run_loop(task: Task, state: Tree, progress: Progress, plan: Plan, folder: Mo
     """Trains from `progress.step` until the plan or its patience ends. Every process calls it; one keeps records."""
     start, stop = progress.step, plan.epochs * task.steps_per_epoch
     with (
+        memory.recycling(),
         StopRequest() as stop_request,
         contextlib.closing(_Records(task, progress, plan, folder)) as records,
         contextlib.closing(task.batches(start, stop)) as batches,

@@ -47,7 +47,7 @@ def train(
     """
     config = resolved(config)
     check(config)
-    runtime.keep_compiled_programs()
+    runtime.set_up()
     if not parallel.is_leader():
         log.setLevel(logging.WARNING)
     shared_by = parallel.Devices.for_batch(config.batch_size, devices)

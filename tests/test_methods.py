@@ -1,0 +1,292 @@
+"""DeepChange's methods: every family, head and fusion learns, and each loss equals its definition."""
+
+import dataclasses
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import REPOSITORY, assert_trees_close, reid, tiny_arguments, tiny_config
+
+import reid_jax
+from reid_jax import losses, parallel
+from reid_jax.config.checks import check
+from reid_jax.data.datasets import open_dataset
+from reid_jax.data.images import Resize
+from reid_jax.models.backbones import BACKBONES, googlenet, inception, mobilenet
+from reid_jax.models.capsules import Capsules
+from reid_jax.models.conversion import part_of
+from reid_jax.models.network import Architecture, Network
+from reid_jax.studies import load_study
+from reid_jax.training import checkpoints, run
+from reid_jax.training.adversary import ClothesAdversary
+from reid_jax.training.run_folder import RunFolder
+from reid_jax.training.starting_point import starting_point
+from reid_jax.training.task import build_architecture, build_step
+
+RNG = np.random.default_rng(0)
+LABELS = np.repeat(np.arange(4), 2)
+TINY_STAGES = tuple(stage[:1] for stage in mobilenet.V3_SMALL[:3])
+SHRUNK = {
+    "resnext50_32x4d": {"depths": (1, 1, 1, 1), "width": 8, "groups": 4},
+    "densenet121": {"depths": (1, 2), "growth": 8},
+    "mobilenet_v2": {"stages": tuple(stage[:2] for stage in mobilenet.V2[:2])},
+    "mobilenet_v3_small": {"stages": TINY_STAGES},
+    "googlenet": {"stages": tuple(stage[:1] for stage in googlenet.STAGES[:2])},
+    "inception_v3": {"blocks": (inception.BLOCKS[0], inception.BLOCKS[3])},
+    "shufflenet_v2_x0_5": {"depths": (2,)},
+    "squeezenet1_1": {"stages": ((16,), (16,))},
+    "scnet50_v1d": {"depths": (1, 1), "width": 16},
+    "osnet_ain_x0_25": {"widths": (16, 128), "streams": 2},
+    "dinov2_small_patch14": {"width": 64, "heads": 2, "depth": 1},
+    "clip_base_patch16": {"width": 64, "heads": 2, "depth": 1},
+}
+NO_NECK = {"model__neck": "none", "loss__triplet__weight": 0.0}
+METHODS = {
+    "circle": {"model__head": "circle", "model__pooling": "max+average"},
+    "arcface, dense neck": {"model__head": "arcface", "model__neck": "dense"},
+    "pcb": NO_NECK | {"model__head": "pcb", "model__pooling": "stripes", "model__parts": 2},
+    "reidcaps": NO_NECK | {"model__head": "reidcaps", "loss__capsule__weight": 1.0},
+    "capsules alone": NO_NECK | {"loss__identity__weight": 0.0, "loss__capsule__weight": 1.0},
+    "late fusion": {"model__modalities": "grey,edges,keypoints"},
+    "early fusion": {
+        "model__backbone": "vit_narrow_patch8",
+        "model__modalities": "rgb,grey",
+        "model__modality_weights": "1,0.3",
+    },
+    "cal": {"loss__clothes__weight": 1.0, "loss__clothes__after_epochs": 0},
+}
+
+
+def fit(config, steps, devices=1, size=(48, 40)):
+    check(config)
+    config.augment.update(flip=0.0, pad=0, brightness=0.0)
+    config.optimizer.weight_decay = 0.0
+    architecture = build_architecture(config, 4)
+    step = build_step(config, architecture, starting_point("none", architecture, *size).preprocessing)
+    model = parallel.to_host(jax.jit(step.network.initialise)(0))
+    first = {"model": model, "optimizer": jax.jit(step.optimizer.init)(model["params"]), "centres": None}
+    if config.loss.clothes.weight:
+        step = dataclasses.replace(step, adversary=ClothesAdversary(1.0, LABELS, step.optimizer, 1e-3))
+        first["adversary"] = step.adversary.new_state(jax.random.key(0), step.network.embedding_width)
+    records = open_dataset("demo/street-10").splits["train"][np.repeat(np.arange(4), 2) * 12 + np.tile([0, 2], 4)]
+    inputs = {"pixels": records.decode(Resize(*size)), "keypoints": np.random.default_rng(0).random((8, 18, 3), "f")}
+    shared_by = parallel.Devices.for_batch(8, devices)
+    batch, mapped = (
+        shared_by.split({"inputs": inputs, "labels": LABELS, "outfits": np.arange(8)}),
+        shared_by.map_step(step),
+    )
+    state, history = shared_by.replicate(parallel.to_host(first)), []
+    for number in range(steps):
+        state, metrics = mapped(
+            state, batch, {"seed": np.int32(0), "step": np.int32(number), "learning_rate": np.float32(2e-3)}
+        )
+        history.append(parallel.to_host(metrics))
+    return parallel.to_host(first), parallel.to_host(state), history
+
+
+def assert_learns(config):
+    first, last, history = fit(config, steps=40)
+    moved = jax.tree.map(lambda before, after: (before != after).any(), first, last)
+    assert [path for path, has_moved in jax.tree.leaves_with_path(moved) if not has_moved] == []
+    assert history[-1]["accuracy"] == 1 and history[-1]["loss"] < 0.8 * history[0]["loss"]
+
+
+@pytest.mark.parametrize("name", SHRUNK)
+def test_every_family_moves_all_its_parameters_and_overfits(name, monkeypatch):
+    def shrunk(build, name=None, **options):
+        return build(**options).clone(**SHRUNK[config.model.backbone]).copy(name=name)
+
+    monkeypatch.setitem(
+        BACKBONES, name, dataclasses.replace(BACKBONES[name], build=partial(shrunk, BACKBONES[name].build))
+    )
+    config = tiny_config(model__backbone=name)
+    assert_learns(config)
+
+
+def test_no_family_is_left_out():
+    def family(name):
+        return getattr(BACKBONES[name].build, "func", BACKBONES[name].build)
+
+    assert set(map(family, SHRUNK)) == set(map(family, BACKBONES))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_moves_all_its_parameters_and_overfits(method):
+    assert_learns(tiny_config(**METHODS[method]))
+
+
+def test_dropout_and_the_adversary_do_not_depend_on_the_devices():
+    changes = METHODS["pcb"] | METHODS["cal"] | {"optimizer__name": "sgd"}
+    (_, expected, metrics), (_, actual, shared_metrics) = (
+        fit(tiny_config(**changes), 1, devices) for devices in (1, 4)
+    )
+    assert_trees_close(shared_metrics, metrics, 1e-5)
+    assert_trees_close(actual, expected, 2e-3)
+
+
+def test_all_64_recipes_build():
+    built = {}
+    for number in range(1, 65):
+        config = reid_jax.recipe(f"deepchange/{number}")
+        check(config)
+        architecture, size = build_architecture(config, 450), (config.data.height, config.data.width)
+        preprocessing = reid_jax.training.starting_point.stated_preprocessing(
+            BACKBONES[architecture.backbone], *size, {}, ""
+        )
+        built[number] = Network(architecture, preprocessing).embedding_width
+    expected = {1: 512, 15: 1024, 23: 2208, 29: 512, 39: 512, 48: 1024, 55: 2048 + 256, 58: 3 * 2048, 64: 768}
+    assert {number: built[number] for number in expected} == expected
+    assert "1, 2, 3" in reid("train", "deepchange/65", "--workdir", "unused")[2]
+
+
+def test_rows_are_the_papers():
+    paper = REPOSITORY.parent / "shared/papers/deepchange.txt"
+    if not paper.exists():
+        pytest.skip("the paper is not at hand")
+    study = load_study("deepchange")
+    rows = [row for table in study.sections for row in table.rows]
+    lines = [line.split("\t") for line in paper.read_text().splitlines() if re.match(r"#\d+ ", line)]
+    for row, (name, modalities, size, batch_size, *scores) in zip(rows, lines, strict=True):
+        config = study.config_of(row)
+        assert row.published["deepchange"] == tuple(map(float, scores)) and config.batch_size == int(batch_size)
+        assert re.findall(r"\d+", size) == [str(config.data.height), str(config.data.width)]
+        assert [modality[0].upper() for modality in config.model.modalities] == re.findall("[RGEK]", modalities)
+        assert (config.model.neck == "bnneck") == ("BNNeck" in name)
+
+
+def test_capsules_route_as_defined():
+    x = RNG.normal(size=(2, 4, 2, 6)).astype(np.float32)
+    lengths, variables = Capsules(3).init_with_output(jax.random.key(0), x, False)
+    params = jax.tree.map(np.float64, variables["params"])
+
+    def squash(s):
+        return s * (norm := np.linalg.norm(s, axis=-1, keepdims=True)) / (1 + norm**2)
+
+    for image, actual in zip(x, lengths, strict=True):
+        maps = np.stack([np.tensordot(image[top : top + 2], params["primary"]["kernel"], 3) for top in (0, 2)])
+        primary = squash(np.stack([part.T.ravel() for part in np.split(maps, 8, -1)], -1))
+        for weights, length in zip(params["routes"], actual, strict=True):
+            predictions, logits = np.einsum("id,ide->ie", primary, weights), np.zeros(64)
+            for _ in range(4):
+                capsule = squash(np.exp(logits) / np.exp(logits).sum() @ predictions)
+                logits += predictions @ capsule
+            assert length == pytest.approx(np.linalg.norm(capsule), rel=1e-4)
+
+
+def test_capsule_margin_by_hand():
+    lengths = np.log([[1.0, 3.0]])
+    expected = (0.9987 - 0.75) ** 2 + 0.5 * (0.25 - 0.0013) ** 2
+    assert losses.capsule_margin(lengths, np.array([1])) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("circle_logits", "CircleSoftmax"), ("arcface_logits", "ArcSoftmax")])
+def test_margin_heads_match_fast_reid(ours, theirs, torch, peers):
+    from fastreid.layers import any_softmax
+
+    cosines = torch.tensor(RNG.uniform(-0.9, 0.99, (8, 4)), dtype=torch.float32, requires_grad=True)
+    logits = getattr(any_softmax, theirs)(4, 64, 0.35)(cosines.clone(), torch.tensor(LABELS))
+    (expected := torch.nn.functional.cross_entropy(logits, torch.tensor(LABELS))).backward()
+    actual = jax.value_and_grad(
+        lambda c: losses.smoothed_cross_entropy(getattr(losses, ours)(c, LABELS, 64, 0.35), LABELS, 0)
+    )
+    assert_trees_close(actual(cosines.detach().numpy()), (expected.detach().numpy(), cosines.grad.numpy()), 1e-4)
+
+
+def test_clothes_adversarial_loss_by_its_definition():
+    logits, owners, outfits = RNG.normal(size=(3, 5)) * 4, np.array([0, 0, 0, 1, 2]), np.array([1, 3, 0])
+    total = 0
+    for z, outfit in zip(np.exp(logits), outfits, strict=True):
+        own = np.flatnonzero(owners == owners[outfit])
+        total -= sum(
+            (0.1 / len(own) + 0.9 * (c == outfit)) * np.log(z[c] / (z[c] + np.delete(z, own).sum())) for c in own
+        )
+    assert losses.clothes_adversarial(logits, outfits, owners[outfits, None] == owners) == pytest.approx(
+        total / 3, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
+def test_gradients_are_finite_at_cosines_of_one(dtype):
+    def total(cosines):
+        logits = [margin(cosines, LABELS, 64, 0.35) for margin in (losses.circle_logits, losses.arcface_logits)]
+        adversarial = losses.clothes_adversarial(16 * cosines, LABELS, LABELS[:, None] == np.arange(4))
+        return (
+            sum(losses.smoothed_cross_entropy(z, LABELS, 0.1) for z in logits)
+            + adversarial
+            + losses.capsule_margin(cosines, LABELS)
+        )
+
+    for value in (1.0, 0.0, -1.0):
+        assert jnp.isfinite(jax.grad(total)(jnp.full((8, 4), value, dtype))).all()
+
+
+def test_each_branch_starts_from_the_one_backbone(tiny_run):
+    fused = Architecture("resnet10_narrow", modalities=("rgb", "grey"))
+    start, source = starting_point(str(tiny_run), fused, 32, 16), reid_jax.load(tiny_run).variables
+    for modality in fused.modalities:
+        assert_trees_close(part_of(part_of(start.variables, "backbone"), modality), part_of(source, "backbone"))
+    assert "neck" not in start.variables["params"]  # It is twice as wide now.
+
+
+def test_early_fusion_is_a_weighted_sum_of_patch_tokens(tmp_path):
+    plain = Architecture("vit_narrow_patch8", neck="none")
+    preprocessing = starting_point("none", plain, 16, 16).preprocessing
+    variables = jax.jit(Network(plain, preprocessing).initialise)(0)
+    checkpoints.write(tmp_path / "checkpoints", {"model": parallel.to_host(variables)}, checkpoints.Progress())
+    RunFolder(tmp_path).describe(plain, preprocessing, [], reid_jax.data.leaks.TrainedOn())
+    fused = dataclasses.replace(plain, modalities=("rgb", "grey"), modality_weights=(0.7, 0.3))
+    pixels = RNG.uniform(0, 255, (2, 16, 16, 3))
+    # With equal patch embeddings, which are affine, that is the embedding of a blend.
+    blend = 0.7 * pixels + 0.3 * (pixels @ [0.299, 0.587, 0.114])[..., None]
+    actual = Network(fused, preprocessing).embed(
+        starting_point(str(tmp_path), fused, 16, 16).variables, {"pixels": pixels}
+    )
+    assert_trees_close(actual, Network(plain, preprocessing).embed(variables, {"pixels": blend}), 1e-4)
+
+
+def test_early_stopping_survives_a_resume_and_keeps_the_best(tmp_path, monkeypatch):
+    maps = iter([10, 30, 30, KeyboardInterrupt, 20, 25])
+
+    def validate(*_):
+        if (value := next(maps)) is KeyboardInterrupt:
+            raise value
+        return {"map": value, "rank1": 0}
+
+    monkeypatch.setattr(run._Run, "_validate", validate)
+    config = tiny_config(epochs=50, validation__every_epochs=1, validation__patience_epochs=3)
+    with pytest.raises(KeyboardInterrupt):
+        reid_jax.train(config, tmp_path, devices=1)
+    assert not RunFolder(tmp_path).is_finished()
+    for _ in range(2):
+        assert reid_jax.train(config, tmp_path, devices=1)[0]["step"] == 3 * 20
+        assert RunFolder(tmp_path).is_finished() and RunFolder(tmp_path).steps()[-1] == 5 * 20
+
+
+def test_cal_starts_late_and_resumes_exactly(tmp_path):
+    changes = {"loss__clothes__weight": 1.0, "loss__clothes__after_epochs": 1, "schedule__decay": "steps"}
+    for folder, epochs in (("whole", 3), ("parts", 2), ("parts", 3)):
+        reid_jax.train(tiny_config(epochs=epochs, data__test="none", **changes), tmp_path / folder, devices=1)
+    assert_trees_close(*(reid_jax.load(tmp_path / folder).variables for folder in ("parts", "whole")))
+    rows = reid_jax.training.metrics_log.read_metrics(tmp_path / "whole")
+    assert [row["step"] for row in rows if "adversarial_loss" in row] == list(range(21, 61))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model__modalities": "rgb,gray"}, "Did you mean 'grey'"),
+        ({"model__modalities": "keypoints"}, "needs one of"),
+        ({"model__modalities": "rgb,keypoints"}, "OpenPose"),
+        ({"model__modalities": "rgb,grey", "model__modality_weights": "1,0.3"}, "has no model.modality_weights"),
+        ({"model__backbone": "vit_narrow_patch8", "model__modality_weights": "1,0.3"}, "each of the 1"),
+        ({"model__head": "pcb"}, "model.neck to 'none'"),
+        ({"model__non_local": "true"}, "has no model.non_local"),
+        ({"validation__patience_epochs": 3}, "every_epochs"),
+        ({"loss__clothes__weight": 1}, "after_epochs"),
+    ],
+)
+def test_impossible_methods_are_explained(tmp_path, changes, message):
+    assert message in reid(*tiny_arguments(tmp_path, **changes))[2]
