@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes .venv with the pinned versions, unless it is up to date. Needs only Python 3.11 or later ($PYTHON).
-# `scripts/setup.sh oracles` adds PyTorch and timm, which some tests and benchmarks compare with.
+# `scripts/setup.sh oracles` adds PyTorch and the peer libraries that some tests and benchmarks compare with.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -14,5 +14,7 @@ fi
 
 if [[ ${1:-} == oracles ]]; then
     .venv/bin/python -m pip install --quiet --constraint constraints.txt torch==2.13.0
-    .venv/bin/python -m pip install --quiet --no-deps torchvision==0.28.0 timm==1.0.32
+    # Without their dependencies, which would bring a CUDA build of PyTorch and a second OpenCV.
+    .venv/bin/python -m pip install --quiet --no-deps torchvision==0.28.0 timm==1.0.32 torchreid==0.2.5 \
+        fastreid==1.4.0 yacs==0.1.8 pytorchcv==0.0.74 rtmlib==0.0.16
 fi

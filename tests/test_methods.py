@@ -60,7 +60,7 @@ METHODS = {
 }
 
 
-def fit(config, steps, devices=1, size=(48, 40)):
+def fit(config, steps, devices=1, size=(48, 48)):
     check(config)
     config.augment.update(flip=0.0, pad=0, brightness=0.0)
     config.optimizer.weight_decay = 0.0
