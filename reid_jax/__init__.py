@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from reid_jax.evaluation.scoring import score
     from reid_jax.retrieval.model import load
     from reid_jax.studies.running import study
+    from reid_jax.synthesis.generating import translate
     from reid_jax.training.run import train
 
-__all__ = ["ReidError", "Rerank", "Trials", "evaluate", "load", "recipe", "score", "study", "train"]
+__all__ = ["ReidError", "Rerank", "Trials", "evaluate", "load", "recipe", "score", "study", "train", "translate"]
 
 # Imported on first use, so that `reid --help` does not wait for JAX.
 _MODULES = {
@@ -27,6 +28,7 @@ _MODULES = {
     "score": "evaluation.scoring",
     "study": "studies.running",
     "train": "training.run",
+    "translate": "synthesis.generating",
 }
 
 

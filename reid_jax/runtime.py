@@ -1,6 +1,7 @@
 """Settings of JAX that hold for a whole process."""
 
 import contextlib
+import contextvars
 from collections.abc import Iterator
 
 import jax
@@ -12,8 +13,26 @@ from reid_jax.errors import ReidError, unknown
 PRECISIONS = ("auto", "float32", "bfloat16")
 
 
+_PLAIN = contextvars.ContextVar("plain", default=False)
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def forms() -> str:
+    """Which of their equal forms layers take: those that are fastest on a "cpu" or a "gpu", or the "plain" ones."""
+    return "plain" if _PLAIN.get() else jax.default_backend()
+
+
+@contextlib.contextmanager
+def plain_forms() -> Iterator[None]:
+    """Goes around tracing for another runtime, which has fast paths of its own."""
+    token = _PLAIN.set(True)
+    try:
+        yield
+    finally:
+        _PLAIN.reset(token)
 
 
 def compute_dtype(precision: str) -> jnp.dtype:

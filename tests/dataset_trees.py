@@ -201,3 +201,19 @@ def veri776(root):
         f"{query} 0002_c020_00030605_1.jpg",
     )
     shutil.copy(root / "image_query" / query, root / "image_test")
+
+
+def pallet_block502(root):
+    for folder in ("camera-0-light-off", "camera-1-light-on"):
+        images(root / folder, *(f"cropped_{b}_{view}.jpg" for b in (1, 3, 5) for view in ("C", "RL", "RR", "L", "R")))
+
+
+def pallet_subset(root):
+    for view in ("C", "RL"):
+        names = (f"cropped_{block}_{view}{lighting}.jpeg" for block in (1, 3, 5) for lighting in ("", "_light_on"))
+        images(root / "CycleGAN input & output/Unfiltered" / view, *names)
+
+
+def pallet_block32965(root):
+    for block in (1001000000000033905, 1001000000000033906):
+        images(root / str(block % 2), *(f"pf_{block}_cam_{c}_{frame}.jpg" for c in (1, 2) for frame in (990, 1990)))

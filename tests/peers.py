@@ -11,6 +11,8 @@ def unsettle(model):
         if tensor.ndim == 1 and tensor.is_floating_point() and len(tensor) > 1:
             is_scale = name.endswith(("weight", "running_var", "gamma"))
             tensor.copy_(torch.rand_like(tensor) * 0.2 + 0.5 if is_scale else torch.randn_like(tensor) * 0.1)
+        if name.endswith("bn3.weight"):  # At full strength, 50 random residual blocks magnify rounding errors.
+            tensor *= 0.5
     return model
 
 

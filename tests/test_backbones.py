@@ -13,10 +13,13 @@ from helpers import assert_trees_close, reid
 
 import reid_jax
 from reid_jax import ReidError
+from reid_jax.losses import smoothed_cross_entropy
 from reid_jax.models.backbones import BACKBONES, IMAGENET_MEAN, IMAGENET_STD
+from reid_jax.models.conversion import from_state_dict
 from reid_jax.models.network import Architecture, Network
 from reid_jax.studies import load_study
 from reid_jax.training.starting_point import starting_point
+from reid_jax.training.task import build_architecture
 
 UNOPTIMISED = {"xla_backend_optimization_level": 0}  # Each network runs once.
 SIZES = {"inception": (107, 91), "scnet": (160, 128), "dinov2": (42, 42), "patch16": (48, 48)}
@@ -150,6 +153,30 @@ def test_torchreid_checkpoints_embed_as_they_did(name, backbone, is_zip, torch, 
     }
     torch.save(checkpoint, file := tmp_path / "model.pth.tar-60", _use_new_zipfile_serialization=is_zip)
     assert_same_features(imported(tmp_path, file, backbone, pixels).embed(pixels), model(normalised(torch, pixels)))
+
+
+def test_pcb_scores_and_loses_as_torchreids(torch, peers):
+    pixels, labels = pixels_of(112, 48), np.array([0, 3, 5])
+    theirs = peers.unsettle(peers.torchreid_model("pcb_p4", 7))
+    peers.settle_statistics(theirs, normalised(torch, pixels))
+    theirs.training = True  # It then returns its logits, while its dropout and norms stay at rest.
+    expected = torch.stack(theirs(normalised(torch, pixels)), 1)
+
+    names = {"conv5.layers.0": "classifier.conv", "conv5.layers.1": "classifier.norm", "classifier": "classifier"}
+    tensors = {
+        next((n.replace(k, v) for k, v in names.items() if n.startswith(k)), f"backbone.{n}"): tensor.numpy()
+        for n, tensor in theirs.state_dict().items()
+        if "num_batches" not in n
+    }
+    architecture = build_architecture(reid_jax.recipe("market1501-pcb"), 7)
+    network = Network(architecture, starting_point("none", architecture, 112, 48).preprocessing)
+    variables = from_state_dict(tensors, jax.eval_shape(network.initialise, 0), "PCB")
+    logits = jax.jit(network.apply, compiler_options=UNOPTIMISED)(variables, {"pixels": pixels}).logits
+    assert_trees_close(np.asarray(logits), expected.detach().numpy(), 5e-4)
+    parts = [
+        torch.nn.functional.cross_entropy(y, torch.tensor(labels), label_smoothing=0.1) for y in expected.unbind(1)
+    ]
+    assert smoothed_cross_entropy(logits, labels, 0.1) == pytest.approx(sum(parts).item() / 4, 1e-4)
 
 
 @pytest.mark.parametrize("is_agw", [False, True])

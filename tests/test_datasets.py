@@ -7,6 +7,7 @@ import shutil
 import dataset_trees as trees
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 from helpers import REPOSITORY, reid, reid_json, write_market
 from PIL import Image
 
@@ -64,6 +65,16 @@ CASES = [
     ("real28", trees.real28, {"query": (1, 1, 1), "gallery": (2, 2, 1)}),
     ("nkup", trees.nkup, {"train": (1, 1, 1), "query": (1, 1, 1), "gallery": (2, 2, 1)}),
     ("celeb_reid", trees.celeb_reid, {"train": (2, 1, 0), "query": (1, 1, 0), "gallery": (2, 2, 0)}),
+    ("pallet_block502", trees.pallet_block502, {"train": (20, 2, 2), "query": (8, 1, 2), "gallery": (2, 1, 2)}),
+    *(
+        ("pallet_block502/paper", write, {"train": (8, 2, 2), "query": (2, 1, 2), "gallery": (2, 1, 2)})
+        for write in (trees.pallet_subset, trees.pallet_block502)
+    ),
+    (
+        "pallet_block32965",
+        trees.pallet_block32965,
+        {"train": (4, 1, 2), "train_extra": (2, 1, 2), "query": (1, 1, 1), "gallery": (1, 1, 1)},
+    ),
     ("veri776", trees.veri776, {"train": (1, 1, 1), "query": (1, 1, 1), "gallery": (2, 1, 2)}),
     (
         "vehicles",
@@ -84,8 +95,8 @@ def prepared(tmp_path):
 
 
 def test_every_builder_is_covered_and_described():
-    assert {name.partition("/")[0] for name, *_ in CASES} == BUILDERS.keys() - {"demo"}
-    assert all(row["homepage"] and row["citation"] and row["terms"] for row in reid_json("data", "list")[1:])
+    assert {name.partition("/")[0] for name, *_ in CASES} == BUILDERS.keys() - {"demo", "demo_blocks"}
+    assert all(row["homepage"] and row["citation"] and row["terms"] for row in reid_json("data", "list")[2:])
 
 
 @pytest.mark.parametrize(("name", "write", "expected"), CASES, ids=[case[0] for case in CASES])
@@ -93,7 +104,9 @@ def test_builder(name, write, expected, tmp_path, tiny_run):
     write(root := tmp_path / "copy/top")
     counts = reid_json("data", "prepare", name, "--source", root)
     assert {split: tuple(row.values()) for split, row in counts.items()} == expected
-    if name != "three_dpes" or (root / "RGB").exists():  # There, a top folder is part of the images' names.
+    if (
+        name not in ("three_dpes", "pallet_block32965") or (root / "RGB").exists()
+    ):  # There, a top folder is part of the images' names.
         archives = [shutil.make_archive(str(tmp_path / f.name), "zip", f) for f in (root, root.parent)]
         for source in (root.parent, *archives):
             assert "already prepared" in reid("data", "prepare", name, "--source", source)[2]
@@ -215,3 +228,13 @@ def test_real_vehicles_have_their_official_counts():
         pytest.skip("the vehicle photographs are absent")
     assert reid_json("data", "prepare", "vehicles", "--source", folder)["train"]["images"] == 810
     assert open_dataset("vehicles").name == "vehicles"
+
+
+def test_pallets_have_views_lightings_and_the_earliest_frames(prepared):
+    prepared("pallet_block502", trees.pallet_block502)
+    for record in tfds.data_source("pallet_block502", split="query"):
+        lighting, view = ("off", "on")[record["lighting"]], record["view"].decode()
+        assert record["name"].decode().endswith(f"light-{lighting}/cropped_1_{view}.jpg")
+    test_set = prepared("pallet_block32965", trees.pallet_block32965).test_set()
+    assert test_set.query.name.tolist() == ["1/pf_1001000000000033905_cam_2_990.jpg"]
+    assert test_set.gallery.identity.tolist() == ["1001000000000033905"]

@@ -54,12 +54,12 @@ def test_convolutions(maps, kernel, stride, padding):
     assert_same_with_gradients(fast, plain, normal(2, *maps), normal(*kernel))
 
 
-@pytest.mark.parametrize("on_cpu", [True, False])
+@pytest.mark.parametrize("forms", ["cpu", "gpu", "plain"])
 @pytest.mark.parametrize(
     ("size", "stride", "padding", "round_up"), [(3, 2, 1, False), (3, 2, 0, True), (2, 2, 0, True)]
 )
-def test_pools_match_pytorch(torch, monkeypatch, on_cpu, size, stride, padding, round_up):
-    monkeypatch.setattr(pooling, "on_cpu", lambda: on_cpu)
+def test_pools_match_pytorch(torch, monkeypatch, forms, size, stride, padding, round_up):
+    monkeypatch.setattr(pooling, "forms", lambda: forms)
     x, functional = normal(2, 7, 6, 3), torch.nn.functional
     for ours, theirs in ((pooling.max_pool, functional.max_pool2d), (pooling.average_pool, functional.avg_pool2d)):
         tensor = torch.tensor(x, requires_grad=True)

@@ -109,7 +109,7 @@ def get_study():
     assert status == 1 and "1 of 3 runs failed" in err
     assert [run["state"] for run in json.loads(out)["runs"]] == ["failed", "done", "to do"]
     page = (tmp_path / "report.html").read_text()
-    assert "&lt;rate&gt;" in page and "not finite" in page and "epochs=1" in page and "on the val split" in page
+    assert "&lt;rate&gt;" in page and "not finite" in page and "epochs=1" in page and "On the val split" in page
 
 
 @pytest.mark.parametrize(("name", "run_count"), [("cross-domain", 14), ("generalisation", 7)])
@@ -126,6 +126,8 @@ def test_recommended_splits_keep_cuhk02_away_from_cuhk03():
         "deepchange",
         "deepchange-demo",
         "generalisation",
+        "warehouse",
+        "warehouse-demo",
     }
     tables = [section for section in load_study("cross-domain").sections if isinstance(section, Table)]
     unfair = [

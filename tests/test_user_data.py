@@ -8,7 +8,7 @@ from helpers import REPOSITORY, reid_json, write_image, write_market, write_peop
 from PIL import Image
 
 from reid_jax import ReidError
-from reid_jax.data import images, user_files
+from reid_jax.data import images
 from reid_jax.data.datasets import open_dataset
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.mixture import Mixture, training_source
@@ -121,7 +121,7 @@ def test_sources_keep_their_identities_apart_and_drop_junk(tmp_path):
 
 
 def test_change_is_noticed_even_with_the_same_size_and_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(user_files, "SETTLING_NS", -(10**10))
+    monkeypatch.setattr("reid_jax.data.digests.SETTLING_NS", -(10**10))
     path = write_image(tmp_path / "train/a/1.bmp", seed=0)
     before, status = open_dataset(tmp_path).splits["train"].fingerprint(), path.stat()
     assert open_dataset(tmp_path).splits["train"].fingerprint() == before

@@ -13,6 +13,7 @@ from tfds_builders.cuhk03 import Cuhk03
 from tfds_builders.cuhk_sysu import CuhkSysu
 from tfds_builders.deepchange import Deepchange
 from tfds_builders.demo import Demo
+from tfds_builders.demo_blocks import DemoBlocks
 from tfds_builders.dukemtmc_reid import DukemtmcReid
 from tfds_builders.grid import Grid
 from tfds_builders.ilids import Ilids
@@ -20,6 +21,7 @@ from tfds_builders.ltcc import Ltcc
 from tfds_builders.market1501 import Market1501
 from tfds_builders.msmt17 import Msmt17
 from tfds_builders.nkup import Nkup
+from tfds_builders.pallets import PalletBlock502, PalletBlock32965
 from tfds_builders.prcc import Prcc
 from tfds_builders.prid2011 import Prid2011
 from tfds_builders.real28 import Real28
@@ -39,6 +41,7 @@ BUILDERS: dict[str, type[ReidBuilder]] = {
     builder.name: builder
     for builder in (
         Demo,
+        DemoBlocks,
         Vehicles,
         Market1501,
         DukemtmcReid,
@@ -60,5 +63,7 @@ BUILDERS: dict[str, type[ReidBuilder]] = {
         Nkup,
         CelebReid,
         Veri776,
+        PalletBlock502,
+        PalletBlock32965,
     )
 }

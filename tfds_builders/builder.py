@@ -34,6 +34,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
         MAY_SHOW_PICTURES: Whether the terms let a report hold its images.
         SHARES_PEOPLE_WITH: Datasets that may not be trained on when this one is tested on.
         SHARES_SCENE_WITH: Datasets from which transfer to this one is unfairly easy.
+        EXTRA_FEATURES: Fields beyond the schema, which `extra_labels` fills.
         release: None for a generated dataset.
         official_counts: By split. A copy that differs is refused, if COUNTS_ARE_VERIFIED.
     """
@@ -47,6 +48,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
     SHARES_PEOPLE_WITH: ClassVar[tuple[str, ...]] = ()
     SHARES_SCENE_WITH: ClassVar[tuple[str, ...]] = ()
     COUNTS_ARE_VERIFIED: ClassVar[bool] = True
+    EXTRA_FEATURES: ClassVar[Mapping[str, Any]] = {}
     release: sources.Release | None = None
     official_counts: Mapping[str, counts.Count] = {}
 
@@ -59,6 +61,9 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
 
     def describe_copy(self, root: Path) -> dict[str, Any]:
         """What else to keep in the provenance: a `variant` that results name, or official `test_identities`."""
+        return {}
+
+    def extra_labels(self, example: Example) -> dict[str, Any]:
         return {}
 
     def read_index(self, split: str) -> dict[str, np.ndarray]:
@@ -192,7 +197,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
         return tfds.core.DatasetInfo(
             builder=self,
             description=self.__doc__,
-            features=schema.features(),
+            features=schema.features(**self.EXTRA_FEATURES),
             supervised_keys=("image", "identity"),
             homepage=self.HOMEPAGE,
             citation=self.CITATION,
@@ -209,7 +214,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
             check_image(image, example.name)
             self._digests[example.name] = files.digest(image)
             self._bar.update()
-            yield row, {"image": io.BytesIO(image), **example.labels()}
+            yield row, {"image": io.BytesIO(image), **example.labels(), **self.extra_labels(example)}
 
 
 @contextlib.contextmanager

@@ -41,7 +41,7 @@ Listing = dict[str, list[Example]]
 """Each split's examples."""
 
 
-def features() -> tfds.features.FeaturesDict:
+def features(**extra: Any) -> tfds.features.FeaturesDict:
     return tfds.features.FeaturesDict(
         {
             "image": tfds.features.Image(),
@@ -53,5 +53,6 @@ def features() -> tfds.features.FeaturesDict:
             "time": np.int64,
             "view": tfds.features.Text(),
             "role": tfds.features.ClassLabel(names=ROLES),
+            **extra,
         }
     )

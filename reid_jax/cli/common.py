@@ -23,17 +23,26 @@ def add_command(
     return parser
 
 
-def add_loading_options(parser: argparse.ArgumentParser) -> None:
+def add_device_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="auto: bfloat16 on accelerators"
     )
     parser.add_argument("--devices", type=int, metavar="N", help="default: all")
+
+
+def add_loading_options(parser: argparse.ArgumentParser) -> None:
+    add_device_options(parser)
     for modality in ("edges", "keypoints"):
         parser.add_argument(f"--{modality}", metavar="PATH", help="for a model that was trained on precomputed ones")
 
 
 def loading_options(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("precision", "devices", "edges", "keypoints")}
+    return given(options, "precision", "devices", "edges", "keypoints")
+
+
+def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those that have a value. The rest are left to the library's defaults."""
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def show(options: argparse.Namespace, document: Any, text: str) -> None:

@@ -25,7 +25,8 @@ def part(text: str) -> tuple[int, int]:
 def study(options: argparse.Namespace) -> None:
     """Run or resume all the runs of a study, and print its tables beside the published ones.
 
-    --config.KEY=VALUE changes a setting in every run.
+    --config.KEY=VALUE changes a setting in every run that has it. In the warehouse studies, KEY may begin with
+    generator:, classifier: or reid:.
     """
     import reid_jax
     from reid_jax.reports.study import as_text

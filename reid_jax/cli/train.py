@@ -18,7 +18,7 @@ def register(commands: Commands) -> None:
         "--data",
         action="append",
         metavar="DATASET",
-        help=f"train and test on this instead: {DATASET_HELP}; repeat it to mix sources",
+        help=f"train and test on this instead: {DATASET_HELP}; repeat it to mix sources, or for two plain folders",
     )
     parser.add_argument("--devices", type=int, metavar="N", help="default: the most that divide the batch")
     cluster = parser.add_argument_group("several processes")
@@ -34,13 +34,12 @@ def train(options: argparse.Namespace) -> None:
     Change any setting with --config.KEY=VALUE, such as --config.optimizer.learning_rate=1e-3.
     """
     import reid_jax
-    from reid_jax.config.overrides import override
+    from reid_jax.config.overrides import override, replace_data
 
     config = reid_jax.recipe(options.recipe)
     overrides = config_overrides(options)
     if options.data:
-        config.data.update(train=tuple(options.data), test=())
-        config.data.pool_splits &= "data.test" in overrides  # Pooling would leave nothing to test on.
+        replace_data(config, options.data, overrides)
     override(config, overrides)
 
     from reid_jax import parallel
@@ -55,4 +54,5 @@ def train(options: argparse.Namespace) -> None:
         parallel.join_cluster(*cluster)
     results = reid_jax.train(config, options.workdir, devices=options.devices)
     if parallel.is_leader():
-        show(options, [dict(result) for result in results], tables.terminal(results))
+        text = tables.terminal(results) if config.task == "reid" else tables.plain_table(tables.rounded(results))
+        show(options, [dict(result) for result in results], text)

@@ -1,6 +1,7 @@
 """Refusing settings that cannot work, before any time is spent."""
 
 import math
+from collections.abc import Callable
 
 from ml_collections import ConfigDict
 
@@ -28,7 +29,7 @@ CHOICES = {
 RANGES = {
     "seed": (0, 2**31 - 1),
     "epochs": (1, 10**6),
-    "batch_size": (2, 2**16),
+    "batch_size": (1, 2**16),
     "data.height": (8, 4096),
     "data.width": (8, 4096),
     "model.last_stride": (1, 2),
@@ -39,8 +40,11 @@ RANGES = {
     "optimizer.momentum": (0, 0.9999),
     "validation.held_out": (0, 0.9),
     "run.checkpoint_every_epochs": (1, 10**6),
+    "generator.blocks": (0, 100),
+    "discriminator.pool": (0, 10_000),
+    **dict.fromkeys(("generator.width", "discriminator.width", "classifier.width", "classifier.hidden"), (1, 4096)),
     **dict.fromkeys(("loss.identity.smoothing", "schedule.warmup_start", "model.mixstyle"), (0, 1)),
-    **{f"augment.{name}": (0, 1) for name in ("flip", "erase", "brightness", "contrast", "saturation")},
+    **{f"augment.{name}": (0, 1) for name in ("flip", "zoom", "erase", "brightness", "contrast", "saturation")},
 }
 
 
@@ -53,8 +57,16 @@ def check(config: ConfigDict) -> None:
             bounds = f"from {low} to {high}" if key in RANGES else "finite and not negative"
             raise ReidError(f"{key} is {value}, but it must be {bounds}.")
 
+    conflicts: dict[str, object] = {"This recipe names no data. Give it some with --data.": not config.data.train}
+    for message, applies in (conflicts | _CONFLICTS[config.task](config)).items():
+        if applies:
+            raise ReidError(message)
+
+
+def _reid_conflicts(config: ConfigDict) -> dict[str, object]:
     per_identity, schedule = config.sampler.images_per_identity, config.schedule
-    conflicts = _model_conflicts(config.model) | {
+    return _model_conflicts(config.model) | {
+        "batch_size is 1, but batch normalisation needs at least 2.": config.batch_size < 2,
         "loss.clothes.after_epochs leaves the loss no epoch. Lower it.": config.loss.clothes.weight
         and config.loss.clothes.after_epochs >= config.epochs,
         "loss.clothes cannot be the only loss.": not any(
@@ -70,7 +82,6 @@ def check(config: ConfigDict) -> None:
         )
         and (config.model.neck != "none" or config.model.pooling == "gem" or "keypoints" in config.model.modalities),
         "optimizer.average_from_epoch is beyond the last epoch.": config.optimizer.average_from_epoch > config.epochs,
-        "This recipe names no data. Give it some with --data.": not config.data.train,
         "Every loss has a weight of 0.": not any(loss.weight for loss in config.loss.values()),
         "The triplet loss needs two identities in a batch and two images of each. Set sampler.images_per_identity "
         "between 2 and half of batch_size, or loss.triplet.weight to 0.": config.loss.triplet.weight
@@ -83,9 +94,15 @@ def check(config: ConfigDict) -> None:
         "validation.held_out has no use while validation.every_epochs is 0. Set that too.": config.validation.held_out
         and not config.validation.every_epochs,
     }
-    for message, applies in conflicts.items():
-        if applies:
-            raise ReidError(message)
+
+
+def _cyclegan_conflicts(config: ConfigDict) -> dict[str, object]:
+    height, width = config.data.height, config.data.width
+    return {
+        "A generator needs data.height and data.width to be multiples of 4, from 16.": (
+            height % 4 or width % 4 or min(height, width) < 16
+        )
+    }
 
 
 def _model_conflicts(model: ConfigDict) -> dict[str, object]:
@@ -103,3 +120,10 @@ def _model_conflicts(model: ConfigDict) -> dict[str, object]:
         f"model.modality_weights needs a positive number for each of the {image_count} image modalities.": weights
         and not (len(weights) == image_count and all(isinstance(w, int | float) and 0 < w < math.inf for w in weights)),
     }
+
+
+_CONFLICTS: dict[str, Callable[[ConfigDict], dict[str, object]]] = {
+    "reid": _reid_conflicts,
+    "cyclegan": _cyclegan_conflicts,
+    "perspective": lambda config: {},
+}

@@ -2,7 +2,7 @@
 
 import ast
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -33,6 +33,8 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> None:
             if leaf and not difflib.get_close_matches(key, current, cutoff=0.85):
                 raise ReidError(f"Unknown config key '{key}'. Did you mean '{leaves[leaf[0]]}'?")
             raise unknown("config key", key, current)
+        if key == "task" and value != current[key]:
+            raise ReidError(f"This is a {current[key]} config, and its task cannot change. Start from another recipe.")
         kind = type(current[key])
         try:
             parsed = _parse(value, kind, key in NUMBER_LISTS) if isinstance(value, str) else value
@@ -69,3 +71,14 @@ def _parse(text: str, kind: type, of_numbers: bool) -> Any:
 def differences(before: ConfigDict, after: ConfigDict) -> dict[str, tuple[Any, Any]]:
     old, new = flatten(before), flatten(after)
     return {key: (old[key], new[key]) for key in new if old[key] != new[key]}
+
+
+def replace_data(config: ConfigDict, datasets: Sequence[str], overridden: Collection[str]) -> None:
+    """What --data does, given the keys that will be overridden next."""
+    config.data.train = tuple(datasets)
+    if "test" in config.data:
+        config.data.test = ()
+    if "pool_splits" in config.data:
+        config.data.pool_splits &= "data.test" in overridden  # Pooling would leave nothing to test on.
+    if "source" in config.data and len(datasets) > 1:
+        config.data.update(source="", target="")

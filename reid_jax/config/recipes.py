@@ -37,13 +37,14 @@ def run_file(kind: str, name: str | Path, function: str) -> Any:
         raise ReidError(f"{path}{f', line {lines[-1]}' if lines else ''}: {error}") from error
 
 
-def recipe(name: str | Path | None = None) -> ConfigDict:
-    """The locked config of a bundled recipe, a `.py` file or a study's row; without a name, the defaults."""
+def recipe(name: str | Path | None = None, *, task: str = "reid") -> ConfigDict:
+    """The locked config of a bundled recipe, a `.py` file or a study's row; without a name, the defaults of `task`."""
     if name is None:
-        return default_config()
+        return default_config(task)
     study, _, key = str(name).partition("/")
-    if key and not key.endswith(".py") and study in bundled("study"):
-        return run_file("study", study, "get_study").keyed_recipe(key)
+    is_row = key and not key.endswith(".py") and study in bundled("study")
+    if is_row and hasattr(described := run_file("study", study, "get_study"), "keyed_recipe"):
+        return described.keyed_recipe(key)
     config = run_file("recipe", name, "get_config")
     if not isinstance(config, ConfigDict | Mapping):
         raise ReidError(f"{name} must define get_config(), which returns a config.")
@@ -52,12 +53,9 @@ def recipe(name: str | Path | None = None) -> ConfigDict:
 
 def completed(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """A locked copy, with defaults for what `config` leaves out. A key that nothing reads is an error."""
-    result = default_config()
+    result = default_config(config.get("task", "reid"))
     override(result, flatten(config))
-    result.data.train, result.data.test = (
-        tuple(map(str, result.data.train)),
-        tuple(map(str, result.data.test)),
-    )
+    result.data.update({use: tuple(map(str, result.data[use])) for use in ("train", "test") if use in result.data})
     return result
 
 

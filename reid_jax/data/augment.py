@@ -5,6 +5,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reid_jax.arrays import Inputs
@@ -13,16 +14,18 @@ from reid_jax.data.modalities import grey, mirrored, visible
 ERASE_AREA = (0.02, 0.4)
 ERASE_ASPECT = (0.3, 1 / 0.3)
 ERASE_TRIES = 100
+ZOOM = 1.125
 
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """Flip, colour jitter, pad-and-crop and random erasing, in that order.
+    """Flip, zoom, colour jitter, pad-and-crop and random erasing, in that order.
 
-    Edges are flipped, cropped and erased as the pixels are. Keypoints follow the flip and the crop.
+    Edges are flipped, cropped and erased as the pixels are. Keypoints follow the flip and the crops.
 
     Attributes:
         flip: Probability of a mirror image.
+        zoom: Probability of enlarging by `ZOOM` and cropping back.
         pad: The image shifts by up to this many pixels each way, and black fills the gap.
         brightness: With `contrast` and `saturation`: a factor is drawn within this much of 1.
         hue: Hue turns by up to this fraction of the circle.
@@ -30,6 +33,7 @@ class Augmentation:
     """
 
     flip: float = 0.0
+    zoom: float = 0.0
     pad: int = 0
     brightness: float = 0.0
     contrast: float = 0.0
@@ -45,6 +49,9 @@ class Augmentation:
         if self.flip:
             inputs = jax.tree.map(partial(jnp.where, draws[0] < self.flip), mirrored(inputs), inputs)
         images = {name: array.astype(jnp.float32) for name, array in inputs.items()}
+        if self.zoom:
+            chance, *place = jax.random.uniform(jax.random.fold_in(key, 1), (3,))
+            images = jax.tree.map(partial(jnp.where, chance < self.zoom), _zoomed(images, *place), images)
         keypoints = images.pop("keypoints", None)
         images["pixels"] = self._jitter(images["pixels"], 2 * draws[1:5] - 1)
         if self.pad:
@@ -73,6 +80,29 @@ class Augmentation:
         if self.hue:
             pixels = turn_hue(pixels, self.hue * signed_draws[3])
         return pixels
+
+
+def _zoomed(inputs: Inputs, down: Float[Array, ""], across: Float[Array, ""]) -> Inputs:
+    height, width = inputs["pixels"].shape[:2]
+    rows, columns = round(ZOOM * height), round(ZOOM * width)
+    top, left = (down * (rows - height + 1)).astype(jnp.int32), (across * (columns - width + 1)).astype(jnp.int32)
+
+    def zoom(name: str, array: Array) -> Array:
+        if name == "keypoints":
+            scale, shift = jnp.array([columns / width, rows / height, 1]), jnp.array([left / width, top / height, 0])
+            return visible(array * scale - shift)
+        enlarged = _stretched(_stretched(array, rows, 0), columns, 1)
+        return jax.lax.dynamic_slice(enlarged, (top, left, 0), array.shape)
+
+    return {name: zoom(name, array) for name, array in inputs.items()}
+
+
+def _stretched(image: Float[Array, "H W C"], length: int, axis: int) -> Float[Array, "h w C"]:
+    """Bilinear. `jax.image.resize` would multiply by a dense matrix for each side."""
+    side = image.shape[axis]
+    places = np.clip((np.arange(length) + 0.5) * side / length - 0.5, 0, side - 1)
+    before, after = (jnp.take(image, near(places).astype(int), axis, mode="clip") for near in (np.floor, np.ceil))
+    return before + (after - before) * (places % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
 
 
 def turn_hue(pixels: Float[Array, "H W 3"], turns: Float[Array, ""]) -> Float[Array, "H W 3"]:

@@ -26,7 +26,9 @@ class TrainedOn:
     place: UInt64[np.ndarray, "N"] = dataclasses.field(default_factory=lambda: np.array([], np.uint64))
 
     def adding(self, parts: Sequence[tuple[str, Records]]) -> Self:
-        """With more records, each beside its origin."""
+        """With more records, each beside its origin. A generated image stands for its source too."""
+        generated = [(origin, records[records.source_digest > 0]) for origin, records in parts]
+        parts = [*parts, *((origin, dataclasses.replace(r, digest=r.source_digest)) for origin, r in generated)]
         return type(self)(
             np.concatenate([self.origin, *(np.full(len(records), origin) for origin, records in parts)]),
             np.concatenate([self.identity, *(records.identity for _, records in parts)]),

@@ -1,18 +1,20 @@
-"""Reading a CSV manifest as a dataset."""
+"""Reading a CSV manifest as a dataset, and writing one of generated images."""
 
 import csv
 import io
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from reid_jax import files, spreadsheets
 from reid_jax.console import log
-from reid_jax.data.records import OPTIONAL_LABELS, Dataset
+from reid_jax.data.records import OPTIONAL_LABELS, Dataset, Records
 from reid_jax.data.user_files import USER_SPLITS, ImageFile, dataset_of_files
 from reid_jax.errors import ReidError, unknown
 
 REQUIRED_COLUMNS = ("path", "identity")
-COLUMNS = (*REQUIRED_COLUMNS, *OPTIONAL_LABELS, "view", "split")
+COLUMNS = (*REQUIRED_COLUMNS, *OPTIONAL_LABELS, "view", "split", "source", "source_digest")
 MAX_BYTES = 10**9
 LOOKALIKES = {"cam": "camera", "tracklet": "tracklet", "cloth": "clothes"}
 
@@ -26,6 +28,10 @@ def read_manifest(manifest: Path) -> Dataset:
     identity_of: dict[str, str] = {}
     for line, cells in _rows(manifest):
         where = f"{manifest}, line {line}"
+        source_digest = _source_digest(cells.pop("source_digest", ""), where)
+        if source_digest:
+            cells = {name: spreadsheets.unguarded(cell) for name, cell in cells.items()}
+        cells.pop("source", None)  # For people to read.
         if blank := [name for name in (*REQUIRED_COLUMNS, "split") if cells.get(name) == ""]:
             raise ReidError(f"{where}: the {blank[0]} is empty. Fill it in or delete the row.")
         path = os.path.normpath(folder / cells.pop("path").replace("\\", "/"))
@@ -36,10 +42,34 @@ def read_manifest(manifest: Path) -> Dataset:
             raise ReidError(f"{where}: {path} is already listed on line {earlier}. Delete one of the rows.")
         if (other := identity_of.setdefault(path, cells["identity"])) != cells["identity"]:
             raise ReidError(f"{where}: {path} is '{cells['identity']}' here but '{other}' on an earlier line.")
-        listed.append(ImageFile(path, split=split, is_distractor=False, **cells))
+        listed.append(ImageFile(path, split=split, is_distractor=False, source_digest=source_digest, **cells))
     if not listed:
         raise ReidError(f"{manifest} has a header but lists no images.")
     return dataset_of_files(manifest, listed)
+
+
+def write_manifest(manifest: Path, paths: Sequence[str], records: Records, split: str) -> None:
+    """Lists images at `paths` that were generated from `records`, with their labels."""
+    labels = {
+        name: column.tolist()
+        for name in ("identity", *OPTIONAL_LABELS, "view")
+        if any(column := getattr(records, name))
+    }
+    columns = {
+        "path": paths,
+        **labels,
+        "split": [split] * len(paths),
+        "source": records.name.tolist(),
+        "source_digest": [f"sha256:{digest:016x}" for digest in records.digest.tolist()],
+    }
+    with files.replacing(manifest) as file:
+        file.write(spreadsheets.as_csv(list(columns), zip(*columns.values(), strict=True)).encode())
+
+
+def _source_digest(cell: str, where: str) -> int:
+    if cell and not re.fullmatch("sha256:[0-9a-f]{16}", cell):
+        raise ReidError(f"{where}: source_digest is not as `reid translate` writes it. Restore it or drop the column.")
+    return int(cell.removeprefix("sha256:") or "0", 16)
 
 
 def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from reid_jax.arrays import Inputs
+from reid_jax.console import log
 from reid_jax.data import cache
 from reid_jax.data.images import Decoder
 from reid_jax.data.records import Dataset, Records, TestSet, is_held_out
@@ -21,6 +22,7 @@ class Source:
     dataset: Dataset
     candidates: Records
     rows: Int[np.ndarray, "N"]
+    remark: str = ""  # What the candidates are, if not the training split.
 
     @functools.cached_property
     def records(self) -> Records:
@@ -30,7 +32,21 @@ class Source:
     def cache_label(self) -> str:
         # A relative path means different files in different folders, and a builder's origin lacks its config.
         name = self.dataset.origin if self.dataset.origin.startswith("/") else self.dataset.name
-        return name if self.candidates is self.dataset.splits.get("train") else f"{name}, all splits"
+        return name + self.remark
+
+    def with_generated(self, generated: Dataset) -> "Source":
+        """Also learns from the images that were generated from its own, as their identities."""
+        identity_of = dict(zip(self.records.digest.tolist(), self.records.identity.tolist(), strict=True))
+        offered = generated.splits["train"]
+        own = offered[np.isin(offered.source_digest, self.records.digest)]
+        log.info(
+            "%s adds %s of its %s images to %s", generated.name, f"{len(own):,}", f"{len(offered):,}", self.dataset.name
+        )
+        own = dataclasses.replace(own, identity=np.array([identity_of[d] for d in own.source_digest.tolist()], str))
+        rows = np.concatenate([self.rows, len(self.candidates) + np.arange(len(own))])
+        return Source(
+            self.dataset, Records.concatenated([self.candidates, own]), rows, f"{self.remark}, with {generated.origin}"
+        )
 
 
 def training_source(
@@ -45,7 +61,7 @@ def training_source(
     records = Records.joined(list(dataset.splits.values())) if pool_splits else dataset.splits["train"]
     usable = ~records.is_distractor & (records.seen_by_several_cameras() if multi_camera_only else True)
     held_out = usable & is_held_out(records.identity, held_out_fraction, "validation")
-    source = Source(dataset, records, np.flatnonzero(usable & ~held_out))
+    source = Source(dataset, records, np.flatnonzero(usable & ~held_out), ", all splits" * pool_splits)
     if not len(source.rows):
         raise ReidError(f"data.multi_camera_only or validation.held_out leaves nothing of {dataset.name} to train on.")
     if not held_out.any():

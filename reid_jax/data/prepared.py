@@ -64,6 +64,7 @@ def read_prepared(name: str) -> Dataset:
         records = Records(
             read_rows=_reader(builder, split, len(index["name"])),
             row=np.arange(len(index["name"])),
+            source_digest=np.zeros_like(index["digest"]),
             is_distractor=index["role"] == "distractor",
             **{column: index[column] for column in ("name", "digest", "identity", "time", "view")},
             **{label: _as_text(index[label]) for label in OPTIONAL_LABELS},

@@ -29,6 +29,7 @@ class Records:
         read_rows: Returns the encoded images that have the given values of `row`.
         name: Tells the dataset's images apart: an image in both query and gallery has one name.
         digest: Stands for the bytes of the image.
+        source_digest: For a generated image, the digest of the real one that it was made from. Otherwise 0.
         time: Seconds since 1970, or -1.
         view: The side or angle that it was seen from, where a dataset says.
     """
@@ -37,6 +38,7 @@ class Records:
     row: Int[np.ndarray, "N"]
     name: Strings
     digest: UInt64[np.ndarray, "N"]
+    source_digest: UInt64[np.ndarray, "N"]
     identity: Strings
     camera: Strings
     tracklet: Strings
@@ -145,6 +147,11 @@ class Dataset:
     shares_people_with: tuple[str, ...] = ()
     shares_scene_with: tuple[str, ...] = ()
 
+    def was_generated_from(self, other: "Dataset") -> bool:
+        if "train" not in self.splits or not (made_from := self.splits["train"].source_digest).all():
+            return False
+        return self is not other and any(np.isin(made_from, records.digest).any() for records in other.splits.values())
+
     def has_test_set(self, split: str = "test") -> bool:
         return all(part in self.splits for part in TEST_SPLITS[split])
 
@@ -185,6 +192,11 @@ class TestSet:
         both = Records.concatenated([self.gallery, self.query])
         names = both.name[both.originals()]
         return names[len(self.gallery) :], names[: len(self.gallery)]
+
+    @property
+    def records(self) -> Records:
+        """Each image once."""
+        return Records.joined([self.gallery, self.query])
 
     @property
     def image_count(self) -> int:

@@ -30,6 +30,7 @@ class ImageFile:
     split: str = ""
     view: str = ""
     is_distractor: bool = False
+    source_digest: int = 0
 
     def __post_init__(self) -> None:
         # macOS writes "é" as two characters, and most other software as one.
@@ -53,6 +54,7 @@ def dataset_of_files(source: Path, listed: Sequence[ImageFile]) -> Dataset:
         row=np.arange(len(listed)),
         name=np.array(paths),
         digest=file_digests(paths, origin),
+        source_digest=np.array([image.source_digest for image in listed], np.uint64),
         time=np.full(len(listed), -1),
         **{name: column(name) for name in ("identity", *OPTIONAL_LABELS, "view", "is_distractor")},
     )

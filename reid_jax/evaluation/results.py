@@ -69,6 +69,12 @@ class Result(Mapping[str, Any]):
     def adding(self, **entries: Any) -> Self:
         return dataclasses.replace(self, summary={**self.summary, **entries})
 
+    @classmethod
+    def mean(cls, results: Sequence[Self]) -> Self:
+        """Of several models' results on one test set, such as those of a recipe's seeds."""
+        queries = QueryTable.joined([result.queries for result in results if result.queries])
+        return cls({**results[0], **queries.means(), "interval": queries.interval()}, queries)
+
     def compared_with(self, baseline: "Result") -> Self:
         """With a "difference": this less `baseline` in each score, and its interval, paired by identity."""
         ours, theirs = self.queries, baseline.queries

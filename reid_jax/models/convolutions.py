@@ -1,6 +1,7 @@
 """Convolution, in whichever equal form XLA runs fastest."""
 
 import functools
+import itertools
 import math
 from typing import TypeAlias
 
@@ -11,7 +12,7 @@ from einops import rearrange
 from jaxtyping import Array, Float
 
 from reid_jax.errors import ReidError
-from reid_jax.runtime import on_cpu
+from reid_jax.runtime import forms
 
 Maps = Float[Array, "B H W C"]
 Kernel = Float[Array, "h w C/groups F"]
@@ -28,7 +29,7 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding, train: bool
     """The kernel's depth sets the number of groups."""
     size, (height, width, channels) = kernel.shape[:2], x.shape[1:]
     require_room(x, size, padding)
-    if not on_cpu():
+    if forms() != "cpu":
         return direct(x, kernel, stride, padding)
     # XLA's CPU convolution is 20 to 40 times slower with groups, 3 times at 1×1, and 100 times on narrow maps.
     if kernel.shape[2] < channels:
@@ -44,6 +45,17 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding, train: bool
     if train and is_deep and (size, stride, padding) == ((3, 3), 1, ((1, 1), (1, 1))) and x.dtype == jnp.float32:
         return winograd(x, kernel)
     return direct(x, kernel, stride, padding)
+
+
+def transposed(x: Maps, kernel: Float[Array, "3 3 C F"]) -> Float[Array, "B 2*H 2*W F"]:
+    """A transposed convolution of stride 2, cut as TensorFlow's SAME is. No product is spent on inserted zeros."""
+    # Even outputs get tap 2 from the input before and tap 0 from their own; odd ones get tap 1.
+    phases = ((slice(2, None, -2), (1, 0)), (slice(1, 2), (0, 0)))
+    parts = [
+        convolve(x, kernel[rows, columns], 1, (above, left), False)
+        for (rows, above), (columns, left) in itertools.product(phases, phases)
+    ]
+    return rearrange(jnp.stack(parts), "(i j) b h w c -> b (h i) (w j) c", i=2)
 
 
 def require_room(x: Maps, size: tuple[int, ...], padding: Padding) -> None:
@@ -143,7 +155,9 @@ depthwise.defvjp(lambda x, kernel, *rest: (_weighted_shifts(x, kernel, *rest), (
 
 def channel_sums(terms: list[Float[Array, "B ... C"]], first_axis: int = 0) -> list[Float[Array, "C"]]:
     """In float32 and in one pass. Apart, the CPU would write out each term first."""
-    axes = (first_axis,) if on_cpu() else range(terms[0].ndim - 1)  # The CPU vectorises only such a partial pass.
+    axes = (
+        (first_axis,) if forms() == "cpu" else range(terms[0].ndim - 1)
+    )  # The CPU vectorises only such a partial pass.
     sums = jax.lax.reduce(
         [term.astype(jnp.float32) for term in terms],
         [np.float32(0)] * len(terms),

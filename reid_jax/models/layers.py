@@ -1,5 +1,6 @@
 """Layers that backbones share. They follow PyTorch's conventions, as the published weights do."""
 
+import contextlib
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reid_jax.models.convolutions import Maps, Padding, convolve
-from reid_jax.models.normalisation import BatchNorm
+from reid_jax.models.normalisation import BatchNorm, InstanceNorm
+from reid_jax.runtime import forms
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Compute:
     def block(self, module: type[nn.Module]) -> Any:
         """`module`, which is called as `(x, train)`, rematerialised if that is asked for."""
         return nn.remat(module, static_argnums=(2,)) if self.rematerialise else module
+
+    def full_precision(self) -> contextlib.AbstractContextManager:
+        """Goes around a network. GPUs would otherwise round float32 to TF32."""
+        return jax.default_matmul_precision("highest" if self.dtype == jnp.float32 and forms() == "gpu" else None)
 
     def whole_batch_size(self, share: Array) -> int:
         return len(share) * (jax.lax.axis_size(self.axis_name) if self.axis_name else 1)
@@ -95,7 +101,7 @@ class Layers:
         return BatchNorm(self.epsilon, self.compute.axis_name, use_bias, scale, name=name)(x, self.train)
 
     def instance_norm(self, x: Maps, name: str) -> Maps:
-        return nn.InstanceNorm(epsilon=self.epsilon, dtype=x.dtype, name=name)(x)
+        return InstanceNorm(self.epsilon, name=name)(x)
 
     def conv_norm(self, x: Maps, conv: str, norm: str, features: int, *arguments: Any, **options: Any) -> Maps:
         return self.norm(self.conv(x, conv, features, *arguments, **options), norm)

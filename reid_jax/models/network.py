@@ -19,7 +19,6 @@ from reid_jax.models.capsules import Capsules
 from reid_jax.models.fusion import LateFusion
 from reid_jax.models.layers import Compute, Features, Layers, unit_length
 from reid_jax.models.pooling import GeneralisedMean, stripes
-from reid_jax.runtime import on_cpu
 
 POOLINGS = ("default", "average", "gem", "max+average", "stripes")
 NECKS = ("bnneck", "dense", "none")
@@ -100,8 +99,7 @@ class Network(nn.Module):
         mean, std = jnp.array(self.preprocessing.mean), jnp.array(self.preprocessing.std)
         images = [(image_of(inputs, modality) / 255 - mean) / std for modality in architecture.image_modalities]
         backbone = architecture.build_backbone(self.compute)
-        # GPUs would otherwise round float32 to TF32.
-        with jax.default_matmul_precision("highest" if self.compute.dtype == jnp.float32 and not on_cpu() else None):
+        with self.compute.full_precision():
             features = backbone(jnp.concatenate(images, -1).astype(self.compute.dtype), train and not frozen)
         features = jax.tree.map(jnp.float32, jax.lax.stop_gradient(features) if frozen else features)
 

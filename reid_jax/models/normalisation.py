@@ -1,4 +1,4 @@
-"""Batch normalisation in the fewest passes over memory: two forward and two backward. It keeps only its input."""
+"""Normalisation in the fewest passes over memory: two forward and two backward. It keeps only its input."""
 
 from functools import partial
 
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from reid_jax.models.convolutions import channel_sums
+from reid_jax.runtime import forms
 
 Activations = Float[Array, "B ... C"]
 Channels = Float[Array, "C"]
@@ -37,6 +38,20 @@ class BatchNorm(nn.Module):
         for running, current in zip((mean, variance), jax.lax.stop_gradient(statistics), strict=True):
             running.value = MOMENTUM * running.value + (1 - MOMENTUM) * current
         return y
+
+
+class InstanceNorm(nn.Module):
+    epsilon: float = 1e-5
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H W C"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        if forms() == "plain":
+            mean = x.mean((1, 2), keepdims=True)
+            variance = ((x - mean) ** 2).mean((1, 2), keepdims=True)
+            return _normalised(x, mean, scale * jax.lax.rsqrt(variance + self.epsilon), bias)
+        return jax.vmap(lambda image: normalise_batch(image, scale, bias, self.epsilon, None)[0])(x)
 
 
 def _normalised(x: Activations, mean: Channels, factor: Channels, bias: Channels) -> Activations:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from reid_jax.models.convolutions import Maps, Padding, require_room
-from reid_jax.runtime import on_cpu
+from reid_jax.runtime import forms
 
 
 def max_pool(x: Maps, size: int = 3, stride: int = 2, padding: int = 1, round_up: bool = False) -> Maps:
@@ -52,8 +52,11 @@ def _padding(x: Maps, size: int, stride: int, padding: int, round_up: bool) -> P
 def _slide(x: Maps, combine: Callable, neutral: float, size: int, stride: int, padding: Padding) -> Maps:
     require_room(x, (size, size), padding)
     everywhere = ((0, 0), *padding, (0, 0))
-    if not on_cpu():
-        return jax.lax.reduce_window(x, neutral, combine, (1, size, size, 1), (1, stride, stride, 1), everywhere)
+    window, strides = (1, size, size, 1), (1, stride, stride, 1)
+    if forms() == "plain":  # The ONNX converter would silently drop a window's own padding.
+        x, everywhere = jnp.pad(x, everywhere, constant_values=max(neutral, -1e30)), ((0, 0),) * 4
+    if forms() != "cpu":
+        return jax.lax.reduce_window(x, neutral, combine, window, strides, everywhere)
     # On the CPU, the gradient of slices is 5 times faster than that of a window.
     x = jnp.pad(x, everywhere, constant_values=neutral)
     for axis in (1, 2):

@@ -1,4 +1,4 @@
-"""Plots, as SVG."""
+"""Plots and sheets of pictures."""
 
 import contextlib
 import io
@@ -7,12 +7,14 @@ import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 Curves = Mapping[str, tuple[Sequence[float] | np.ndarray, Sequence[float] | np.ndarray]]
 Series = Mapping[str, Sequence[float | None]]
@@ -27,6 +29,7 @@ STYLE: dict = {
     "font.size": 9,
 }
 MAX_POINTS = 300
+CELL_SIDE, GAP = 160, 4
 
 
 def line_plot(curves: Curves, x_label: str, y_label: str) -> bytes:
@@ -64,6 +67,24 @@ def progress_plot(stages: Sequence[str], panels: Mapping[str, tuple[Series, Seri
         return _svg(figure)
 
 
+def cmc_panels(panels: Mapping[str, Mapping[tuple[str, str], Float[np.ndarray, "ranks"]]]) -> bytes:
+    """Each curve is named by a subject, which has a colour, and a method, which has a kind of line."""
+    subjects, methods = (list(dict.fromkeys(names)) for names in zip(*itertools.chain(*panels.values()), strict=True))
+    styles = dict(zip(methods, ("o-", "x--", "+:"), strict=False))
+    with _figure(3.2 * len(panels), 3) as figure:
+        row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+        for axes, (title, curves) in zip(row, panels.items(), strict=True):
+            for (subject, method), curve in curves.items():
+                ranks = range(1, len(curve) + 1)
+                axes.plot(ranks, curve, styles[method], color=f"C{subjects.index(subject)}", markersize=4)
+            axes.set(title=title, xlabel="rank", xticks=ranks, ylim=(0, 103))
+        row[0].set_ylabel("queries matched (%)")
+        marks = [axes.plot([], color=f"C{number}")[0] for number in range(len(subjects))]
+        marks += [axes.plot([], style, color="grey")[0] for style in styles.values()]
+        axes.legend(marks, map(_shortened, [*subjects, *methods]), loc="upper left", bbox_to_anchor=(1, 1))
+        return _svg(figure)
+
+
 def scatter_plot(groups: Mapping[str, Float[np.ndarray, "N 2"]]) -> bytes:
     with _figure(6, 5) as figure:
         axes = figure.subplots()
@@ -89,9 +110,26 @@ def bar_panels(panels: Mapping[tuple[str, str], Mapping[str, int]], file_format:
             axes.set(xlabel=x_label, ylabel=y_label)
             axes.yaxis.set_major_locator(MaxNLocator(integer=True, nbins=5))
             axes.grid(False, axis="x")
-        picture = io.BytesIO()
-        figure.savefig(picture, format=file_format)
-        return picture.getvalue()
+        return _saved(figure, file_format)
+
+
+def picture_rows(rows: Mapping[str, UInt8[np.ndarray, "N H W 3"]], titles: Sequence[str] = ()) -> bytes:
+    """A PNG with a labelled row for each batch of images of one size, and `titles` above its columns."""
+    height, width = next(iter(rows.values())).shape[1:3]
+    columns, scale = max(map(len, rows.values())), CELL_SIDE / max(height, width)
+    height, width = max(round(height * scale), 1), max(round(width * scale), 1)
+    sheet = Image.new("RGB", (columns * (width + GAP), len(rows) * (height + GAP)), "white")
+    for row, images in enumerate(rows.values()):
+        for column, pixels in enumerate(images):
+            sheet.paste(Image.fromarray(pixels).resize((width, height)), (column * (width + GAP), row * (height + GAP)))
+    with _figure(sheet.width / 100, sheet.height / 100) as figure:
+        axes = figure.add_axes((0, 0, 1, 1), frame_on=False)
+        axes.imshow(sheet, interpolation="none")
+        axes.set_yticks((np.arange(len(rows)) + 0.5) * (height + GAP), list(map(_shortened, rows)))
+        axes.set_xticks((np.arange(len(titles)) + 0.5) * (width + GAP), list(map(_shortened, titles)))
+        axes.tick_params(length=0, labelbottom=False, labeltop=True)
+        axes.grid(False)
+        return _saved(figure, "png", dpi=100, bbox_inches="tight")
 
 
 @contextlib.contextmanager
@@ -102,9 +140,13 @@ def _figure(width: float, height: float) -> Iterator[Figure]:
 
 
 def _svg(figure: Figure) -> bytes:
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", bbox_inches="tight", metadata=dict.fromkeys(("Date", "Creator")))
-    return svg.getvalue()
+    return _saved(figure, "svg", bbox_inches="tight", metadata=dict.fromkeys(("Date", "Creator")))
+
+
+def _saved(figure: Figure, file_format: str, **options: Any) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=file_format, **options)
+    return content.getvalue()
 
 
 def _shortened(name: str) -> str:

@@ -17,12 +17,10 @@ HEADINGS = tables.SCORE_HEADINGS | {"map_trapezoid": "trapezoid mAP"}
 
 def write_study(folder: Path, results: Entry, figures: Mapping[str, bytes]) -> None:
     sections = [
-        section | {"lines": lines(section), "legend": legend(section), "image": figures.get(section.get("figure"))}
+        section | {"lines": lines(section), "legend": legend(section), "image": _image(section.get("figure"), figures)}
         for section in results["sections"]
     ]
-    page = render(
-        "study.html.jinja", title=results["title"], sections=sections, status=status(results), data_uri=data_uri
-    )
+    page = render("study.html.jinja", title=results["title"], sections=sections, status=status(results))
     texts = {"report.html": page, "tables.md": as_text(results, markdown=True) + "\n"}
     for name, content in {**figures, **{name: text.encode() for name, text in texts.items()}}.items():
         with files.replacing(folder / name) as file:
@@ -36,7 +34,9 @@ def as_text(results: Entry, markdown: bool = False) -> str:
     for section in results["sections"]:
         blocks.append(f"## {escaped(section['title'])}")
         if rows := lines(section):
-            wrapped = [row | {"": textwrap.fill(row[""], 36, break_on_hyphens=False)} for row in rows]
+            wrapped = [
+                {k: v if k else textwrap.fill(v, 36, break_on_hyphens=False) for k, v in r.items()} for r in rows
+            ]
             blocks.append(tables.markdown_table(rows) if markdown else tables.plain_table(wrapped))
         blocks += map(escaped, legend(section))
         if figure := section.get("figure"):
@@ -45,6 +45,8 @@ def as_text(results: Entry, markdown: bool = False) -> str:
 
 
 def lines(section: Entry) -> list[dict[str, str]]:
+    if section["kind"] == "plain":
+        return tables.rounded(section["rows"])
     rows = []
     for row in section.get("rows", []):
         for kind in ("measured", "published")[: 1 + bool(row["published"])]:
@@ -65,6 +67,8 @@ def lines(section: Entry) -> list[dict[str, str]]:
 
 def legend(section: Entry) -> list[str]:
     notes = [section["note"]] if section["note"] else []
+    if published := section.get("published"):
+        notes.append(f"Published: {published}")
     if section["kind"] == "map" and not section["figure"]:
         notes.append("Not drawn: it needs two datasets, its model and umap-learn.")
     if section["kind"] == "scores":
@@ -110,6 +114,10 @@ def progress_figure(section: Entry) -> bytes | None:
         "trapezoid mAP (%)": (curves("measured", "map_trapezoid"), curves("published", "map")),
     }
     return plots.progress_plot([row["name"] for row in section["rows"]], panels)
+
+
+def _image(name: str | None, figures: Mapping[str, bytes]) -> str | None:
+    return name and data_uri("image/png" if name.endswith(".png") else "image/svg+xml", figures[name])
 
 
 def _kinds(cells: Sequence[Entry | None], modality: str) -> str:

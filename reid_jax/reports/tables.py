@@ -1,12 +1,12 @@
 """Tables of results. Names stay text in every format."""
 
-import csv
-import io
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tabulate
+
+from reid_jax import spreadsheets
 
 tabulate.MIN_PADDING = 0  # A row of results should fit a terminal.
 
@@ -30,6 +30,18 @@ def plain_table(rows: Sequence[Row], style: str = "simple") -> str:
         for column in zip(*cells, strict=True)
     ]
     return tabulate.tabulate(cells, headings, style, disable_numparse=True, colalign=alignment)
+
+
+def rounded(rows: Sequence[Row]) -> list[dict[str, str]]:
+    """JSON-like rows as text, each with every column. A list is an interval."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list):
+            return " to ".join(f"{bound:+.1f}" for bound in value)
+        return "" if value is None else format(value, {float: ".1f", int: ","}.get(type(value), ""))
+
+    headings = dict.fromkeys(key for row in rows for key in row)
+    return [{key.replace("_", " "): text(row.get(key)) for key in headings} for row in rows]
 
 
 def display_rows(results: Sequence[Row]) -> tuple[list[dict[str, Any]], list[str]]:
@@ -94,11 +106,8 @@ def latex(results: Sequence[Row]) -> str:
 def spreadsheet(results: Sequence[Row]) -> str:
     """CSV with every field of the JSON, unrounded."""
     rows = [_flat(result) for result in results]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue()
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    return spreadsheets.as_csv(header, (map(row.get, header) for row in rows))
 
 
 def _flat(value: Any, name: str = "") -> dict[str, Any]:
@@ -106,8 +115,6 @@ def _flat(value: Any, name: str = "") -> dict[str, Any]:
         value = dict(zip(("low", "high"), value, strict=True))
     if isinstance(value, Mapping):
         return {k: v for key, item in value.items() for k, v in _flat(item, f"{name}_{key}".lstrip("_")).items()}
-    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
-        return {name: f"'{value}"}  # A spreadsheet would run it as a formula.
     return {name: value}
 
 

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jax
@@ -12,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from PIL import Image, ImageOps
 
-from reid_jax import files, memory, parallel, runtime
+from reid_jax import files, runtime
 from reid_jax.arrays import Inputs, Tree
 from reid_jax.console import progress_bar
 from reid_jax.data import images as decoding
@@ -22,13 +21,13 @@ from reid_jax.data.modality_sources import SOBEL
 from reid_jax.data.prefetch import prefetched
 from reid_jax.data.records import Records
 from reid_jax.errors import ReidError
+from reid_jax.inference import Inference
 from reid_jax.models.layers import Compute
 from reid_jax.models.network import TRAINING_MODULES, Architecture, Network, Preprocessing
 from reid_jax.training.model_folder import ModelFolder
 from reid_jax.training.stored_sources import Sources, restore_sources
 
 ImageLike = str | Path | Image.Image | np.ndarray
-CPU_BATCH_PIXELS = 2**17  # More, and the maps fall out of the processor's cache.
 
 
 @dataclasses.dataclass(eq=False)
@@ -45,10 +44,9 @@ class Model:
 
     def __post_init__(self) -> None:
         self.dtype = runtime.compute_dtype(self.precision)
-        self._devices = parallel.Devices.of_this_process(self.device_count)
-        # One size for any number of images, so that the network compiles once.
-        in_cache = int(np.clip(CPU_BATCH_PIXELS // (self.preprocessing.height * self.preprocessing.width), 1, 32))
-        self._batch_size = len(self._devices.local) * (in_cache if runtime.on_cpu() else 256)
+        pixels = self.preprocessing.height * self.preprocessing.width
+        self._inference = Inference(self.embedding_variables, pixels, self.device_count)
+        self._batch_size = self._inference.batch_size
         self.network = Network(self.architecture.for_embedding(), self.preprocessing, Compute(self.dtype))
         self._decoders: dict[str, decoding.Decoder] = {"pixels": self.preprocessing.resize, **self.sources.by_modality}
 
@@ -104,30 +102,13 @@ class Model:
     def _source_fingerprints(self, names: Sequence[str]) -> list[str]:
         return [source.fingerprint(names) for source in self.sources.by_modality.values()]
 
-    @functools.cached_property
-    def _device_variables(self) -> Tree:
-        return self._devices.replicate(self.embedding_variables)
-
     def _embed(self, batches: Iterable[Inputs], count: int, flip: bool) -> Float[np.ndarray, "N D"]:
-        forward = _forward(self.network, self._devices, flip)
-        embeddings = np.empty(
-            (math.ceil(count / self._batch_size) * self._batch_size, _width(self.network)), np.float32
-        )
-        shares = embeddings.reshape(
-            -1, len(self._devices.local), self._batch_size // len(self._devices.local), embeddings.shape[1]
-        )
-        running = None
-        with memory.recycling(), progress_bar("embedding", count, delay=2) as bar:
-            for number, batch in enumerate(batches):
-                padded = {key: np.resize(array, (self._batch_size, *array.shape[1:])) for key, array in batch.items()}
-                # Fetching each batch only after the next has been sent keeps the device busy.
-                finished, running = running, forward(self._device_variables, self._devices.split(padded))
-                if finished is not None:
-                    shares[number - 1] = finished
-                bar.update(len(batch["pixels"]))
-        if running is not None:
-            shares[-1] = running
-        return embeddings[:count]
+        embeddings = np.empty((count, self.width), np.float32)
+        with progress_bar("embedding", count, delay=2) as bar:
+            for number, rows in enumerate(self._inference.run(_forward, batches, self.network, flip)):
+                embeddings[number * self._batch_size :][: len(rows)] = rows
+                bar.update(len(rows))
+        return embeddings
 
     def _picture(self, image: ImageLike) -> tuple[Image.Image, str]:
         if isinstance(image, str | Path):
@@ -151,15 +132,9 @@ def _width(network: Network) -> int:
     return network.embedding_width
 
 
-@functools.cache
-def _forward(network: Network, devices: parallel.Devices, flip: bool) -> Callable[[Tree, Tree], Tree]:
-    """Cached, so that all the checkpoints of an architecture share one compiled program."""
-
-    def embed(variables: Tree, inputs: Inputs) -> Float[Array, "B D"]:
-        views = [inputs, mirrored(inputs)] if flip else [inputs]
-        return jax.numpy.mean(jax.numpy.stack([network.embed(variables, view) for view in views]), axis=0)
-
-    return devices.map_batch(embed)
+def _forward(network: Network, flip: bool, variables: Tree, inputs: Inputs) -> Float[Array, "B D"]:
+    views = [inputs, mirrored(inputs)] if flip else [inputs]
+    return jax.numpy.mean(jax.numpy.stack([network.embed(variables, view) for view in views]), axis=0)
 
 
 def load(

@@ -12,6 +12,7 @@ from reid_jax.config.overrides import override
 from reid_jax.config.recipes import resolved
 from reid_jax.errors import ReidError, some_of
 from reid_jax.evaluation.protocols import Trials
+from reid_jax.synthesis.modification import Modification
 
 AVERAGE = "average"
 Published = Mapping[str, Sequence[float]]
@@ -142,3 +143,26 @@ class Study:
             return value
 
         return dataclasses.replace(self, title=title, recipe=recipe, sections=replaced(self.sections), trials={})
+
+
+@dataclasses.dataclass(frozen=True)
+class ViewStudy:
+    """Trains generators of one view from another, and asks how true their images are and whether they help.
+
+    Attributes:
+        data: The dataset of every run. The first generator's recipe names the two views, and the controls' size.
+        generators: CycleGAN recipes, by name. A copy and a perspective warp are added as controls.
+        seeds: Of the re-identification runs, which are repeated with each generator's images.
+        split: "val" while settings are being chosen.
+        published: A paper's findings, for the sections "fidelity", "perspective", "scenarios" and "benefit".
+    """
+
+    title: str
+    data: str
+    generators: Mapping[str, str | ConfigDict]
+    classifier: str | ConfigDict
+    reid: str | ConfigDict
+    seeds: Sequence[int] = (0,)
+    split: str = "test"
+    modification: Modification = field(default_factory=Modification)
+    published: Mapping[str, str] = field(default_factory=dict)

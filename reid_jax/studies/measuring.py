@@ -10,7 +10,7 @@ from reid_jax.console import log
 from reid_jax.evaluation.metrics import AP_RULES
 from reid_jax.evaluation.scoring import score_embeddings
 from reid_jax.studies.planning import Measurement, Plan, Run
-from reid_jax.training.run import load_run
+from reid_jax.training.reid_run import load_run
 
 
 def stored_scores(plan: Plan, run: Run, measurement: Measurement) -> dict[str, Any] | None:

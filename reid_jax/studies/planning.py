@@ -12,8 +12,7 @@ from ml_collections import ConfigDict
 
 from reid_jax import files
 from reid_jax.config.checks import check
-from reid_jax.config.defaults import default_config
-from reid_jax.config.overrides import differences, override
+from reid_jax.config.overrides import override
 from reid_jax.data.datasets import open_dataset, why_unavailable
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.mixture import Mixture
@@ -23,8 +22,8 @@ from reid_jax.errors import ReidError
 from reid_jax.evaluation.scoring import Scoring
 from reid_jax.retrieval.model import load
 from reid_jax.studies.description import AVERAGE, DomainMap, Row, Study, Table
-from reid_jax.training.run import check_scoring
-from reid_jax.training.run_folder import FREE_TO_CHANGE
+from reid_jax.training.reid_run import check_scoring
+from reid_jax.training.run_folder import identifying_settings
 from reid_jax.training.task import build_sampler, data_of
 
 
@@ -53,8 +52,6 @@ class Plan:
     """Finds and checks the runs. `overrides` apply to each, after its row's changes."""
 
     def __init__(self, study: Study, workdir: Path, overrides: Mapping[str, Any]) -> None:
-        if not study.seeds or len(set(study.seeds)) < len(study.seeds) or "seed" in overrides:
-            raise ReidError("A study needs distinct seeds. Set them with --seeds, not in the config.")
         self.study, self.workdir, self._overrides = study, workdir, overrides
         self.missing: dict[str, str] = {}
         self._runs: dict[str, Run] = {}
@@ -85,7 +82,9 @@ class Plan:
         for seed in self.study.seeds:
             config = self.config_of(row, seed)
             new = Run(len(self._runs), row.name, config)
-            runs.append(self._runs.setdefault(files.fingerprint(_settings(config), config.data.to_dict()), new))
+            runs.append(
+                self._runs.setdefault(files.fingerprint(identifying_settings(config), config.data.to_dict()), new)
+            )
         return runs
 
     def config_of(self, row: Row, seed: int = 0) -> ConfigDict:
@@ -147,14 +146,10 @@ class Plan:
         mixture, contents = self._checked[key]
         build_sampler(run.config, mixture)
         readable = re.sub(r"[^\w+-]+", "_", "+".join(Path(name).name for name in run.config.data.train))[:60]
-        unique = files.fingerprint(_settings(run.config), contents, self._weight_digests(run.config.model.weights))[:10]
+        unique = files.fingerprint(
+            identifying_settings(run.config), contents, self._weight_digests(run.config.model.weights)
+        )[:10]
         run.folder = self.workdir / "runs" / f"{readable}-seed{run.config.seed}-{unique}"
-
-
-def _settings(config: ConfigDict) -> dict[str, Any]:
-    """Only what differs from the defaults, so that a later release's new keys rename no run."""
-    changed = differences(default_config(), config)
-    return {key: new for key, (_, new) in changed.items() if not key.startswith(FREE_TO_CHANGE)}
 
 
 def _weight_digests(weights: str) -> list[int]:

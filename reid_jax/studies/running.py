@@ -11,21 +11,23 @@ from reid_jax.console import log
 from reid_jax.errors import ReidError, some_of
 from reid_jax.reports import plots
 from reid_jax.reports.study import progress_figure, write_study
-from reid_jax.studies.description import Counts, DomainMap, Section, Study
+from reid_jax.studies.description import Counts, DomainMap, Section, Study, ViewStudy
 from reid_jax.studies.domain_map import map_points
 from reid_jax.studies.loading import load_study
 from reid_jax.studies.measuring import measure, pending
 from reid_jax.studies.planning import Plan, Run
 from reid_jax.studies.tabulating import tabulate_counts, tabulate_scores
+from reid_jax.studies.view_results import ViewResults
+from reid_jax.studies.views import ViewPlan
 from reid_jax.training.run import train
 from reid_jax.training.run_folder import FolderInUseError, RunFolder
 
 MARKER = ".study"
-REPORT_FILES = ("results.json", "report.html", "tables.md", "figure-*.svg")
+REPORT_FILES = ("results.json", "report.html", "tables.md", "figure-*.svg", "figure-*.png")
 
 
 def study(
-    description: Study | str | Path,
+    description: Study | ViewStudy | str | Path,
     workdir: str | Path,
     *,
     overrides: Mapping[str, Any] | None = None,
@@ -42,7 +44,10 @@ def study(
         part: (I, N) does every Nth run from the Ith, counted from 0, and writes no report.
         report_only: Train and score nothing.
     """
-    described = description if isinstance(description, Study) else load_study(description)
+    described = description if isinstance(description, Study | ViewStudy) else load_study(description)
+    described, overrides = described if seeds is None else dataclasses.replace(described, seeds=seeds), overrides or {}
+    if not described.seeds or len(set(described.seeds)) < len(described.seeds) or "seed" in overrides:
+        raise ReidError("A study needs distinct seeds. Set them with --seeds, not in the config.")
     if part and not 0 <= part[0] < part[1]:
         raise ReidError(f"There is no part {part[0]} of {part[1]}. Parts count from 0.")
     folder = Path(workdir).expanduser()
@@ -52,10 +57,40 @@ def study(
             f"{folder} is not a study's folder, and its {some_of(taken)} would be overwritten. Choose another."
         )
     runtime.set_up()
-    plan = Plan(described if seeds is None else dataclasses.replace(described, seeds=seeds), folder, overrides or {})
+    if isinstance(described, Study):
+        findings, figures = _run_tables(Plan(described, folder, overrides), part, report_only, devices)
+    elif part:
+        raise ReidError("This study's runs build on each other, so it cannot be split with --part.")
+    else:
+        findings, figures = _run_views(ViewPlan(described, folder, overrides, devices), report_only)
+    results = {"title": described.title, "seeds": list(described.seeds), "overrides": dict(overrides)} | findings
+    if not part:
+        write_study(folder, results, figures)
+    return results
+
+
+def _claim(folder: Path) -> None:
     (folder / "runs").mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
 
+
+def _run_views(plan: ViewPlan, report_only: bool) -> tuple[dict[str, Any], dict[str, bytes]]:
+    _claim(plan.workdir)
+    if not (report_only or plan.missing):
+        plan.complete()
+    states = ["lacks data" if plan.missing else "done" if job.is_finished() else "to do" for job in plan.jobs]
+    runs = [
+        {"name": job.name, "seed": job.config.seed, "folder": None if plan.missing else str(job.folder), "state": state}
+        for job, state in zip(plan.jobs, states, strict=True)
+    ]
+    results = ViewResults(plan, is_ready=set(states) == {"done"})
+    return {"sections": results.sections, "runs": runs, "missing": plan.missing}, results.figures
+
+
+def _run_tables(
+    plan: Plan, part: tuple[int, int] | None, report_only: bool, devices: int | None
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    _claim(plan.workdir)
     errors = {}
     for run in [] if report_only else plan.runs[slice(part[0], None, part[1]) if part else slice(None)]:
         if _state(plan, run) == "to do":
@@ -70,7 +105,7 @@ def study(
 
     figures: dict[str, bytes] = {}
     sections = (
-        [] if part else [_section(plan, s, f"figure-{n}.svg", figures) for n, s in enumerate(described.sections, 1)]
+        [] if part else [_section(plan, s, f"figure-{n}.svg", figures) for n, s in enumerate(plan.study.sections, 1)]
     )
     runs = [
         {
@@ -82,11 +117,7 @@ def study(
         | ({"state": "failed", "error": errors[run.number]} if run.number in errors else {})
         for run in plan.runs
     ]
-    document = {"title": described.title, "seeds": list(plan.study.seeds), "overrides": dict(overrides or {})}
-    results = document | {"sections": sections, "runs": runs, "missing": plan.missing}
-    if not part:
-        write_study(folder, results, figures)
-    return results
+    return {"sections": sections, "runs": runs, "missing": plan.missing}, figures
 
 
 def _state(plan: Plan, run: Run) -> str:

@@ -40,9 +40,7 @@ class ClothesAdversary:
             return losses.smoothed_cross_entropy(logits(params, jax.lax.stop_gradient(embedding)), outfits, 0.0)
 
         clothes_loss, gradients = jax.value_and_grad(own_loss)(state["params"])
-        params, optimizer = self.optimizer.update(
-            state["params"], gradients, state["optimizer"], self.learning_rate, False
-        )
+        params, optimizer = self.optimizer.update(state["params"], gradients, state["optimizer"], self.learning_rate)
         loss = losses.clothes_adversarial(logits(params, embedding), outfits, labels[:, None] == self.owners)
         metrics = {"clothes_loss": clothes_loss, "adversarial_loss": loss, "loss": self.weight * loss}
         return {"params": params, "optimizer": optimizer}, metrics

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from reid_jax import files
 from reid_jax.console import log
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.errors import ReidError
@@ -38,8 +39,7 @@ def import_weights(
     weights: str, backbone_name: str, destination: Path, height: int, width: int, last_stride: int | None = None
 ) -> None:
     """`last_stride` is by default that of the source's own configs, since no file records it."""
-    if destination.exists() and any(destination.iterdir()):
-        raise ReidError(f"{destination} is not empty. Choose a new folder.")
+    destination = files.require_new_folder(destination)
     if not 8 <= min(height, width) <= max(height, width) <= 4096:
         raise ReidError("The height and width must be from 8 to 4096.")
     backbone = find_backbone(backbone_name)

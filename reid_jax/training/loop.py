@@ -30,6 +30,9 @@ class Task(Protocol):
     batch_size: int
     steps_per_epoch: int
 
+    def new_state(self, given: Tree) -> Tree:
+        """The state at step 0: random but for the variables `given`. It can be traced."""
+
     def batches(self, start: int, stop: int) -> Generator[Tree, None, None]:
         """The batches of these steps, on the devices. Each depends on its step alone."""
 
@@ -39,7 +42,10 @@ class Task(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """`validate` takes the model's variables and returns scores, of which "map" selects a checkpoint."""
+    """`validate` takes the model's variables and returns scores, of which "map" selects a checkpoint.
+
+    `after_epoch` takes the epoch's number, and a function that fetches the variables.
+    """
 
     epochs: int
     checkpoint_every_epochs: int
@@ -48,6 +54,7 @@ class Plan:
     validate_every_epochs: int = 0
     validate: Callable[[Tree], Mapping[str, float]] | None = None
     patience_steps: int = 0
+    after_epoch: Callable[[int, Callable[[], Tree]], None] | None = None
 
 
 def run_loop(task: Task, state: Tree, progress: Progress, plan: Plan, folder: ModelFolder) -> None:
@@ -125,6 +132,8 @@ class _Records:
             self._progress.validation.append({"step": step, **scores})
             self._log.write(step, {f"validation/{name}": value for name, value in scores.items()})
             log.info("validation: rank-1 %.1f, mAP %.1f", scores["rank1"], scores["map"])
+        if plan.after_epoch:
+            plan.after_epoch(epoch, lambda: self._finite_copy(state["model"]))
         is_best = self._progress.validation and self._progress.selected_step == step
         if is_best or epoch % plan.checkpoint_every_epochs == 0 or epoch == plan.epochs or self.is_save_overdue():
             self.save(state)

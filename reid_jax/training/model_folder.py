@@ -42,23 +42,27 @@ class ModelFolder:
         source_paths: Mapping[str, str] | None = None,
     ) -> None:
         """`labels` has a `source` and its `identities` for each source, in the classifier's order."""
+        self.describe_as(
+            "reid",
+            trained_on,
+            architecture=vars(architecture),
+            preprocessing=vars(preprocessing),
+            labels=labels,
+            sources=source_paths or {},
+        )
+
+    def describe_as(self, task: str, trained_on: TrainedOn, **sections: Any) -> None:
         trained_on.save(self.path / "trained_on.npz")
-        description = {
-            "architecture": vars(architecture),
-            "preprocessing": vars(preprocessing),
-            "labels": labels,
-            "sources": source_paths or {},
-        }
-        files.write_json(self.path / "model.json", {"format_version": FORMAT_VERSION, **description})
+        files.write_json(self.path / "model.json", {"format_version": FORMAT_VERSION, "task": task, **sections})
 
     def architecture(self) -> Architecture:
-        return Architecture(**self._section("architecture"))
+        return Architecture(**self.section("architecture"))
 
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(**self._section("preprocessing"))
+        return Preprocessing(**self.section("preprocessing"))
 
     def source_paths(self) -> dict[str, str]:
-        return self._section("sources")
+        return self.section("sources")
 
     def trained_on(self) -> TrainedOn:
         return TrainedOn.load(self.path / "trained_on.npz")
@@ -78,8 +82,12 @@ class ModelFolder:
             raise ReidError(f"{self.path} has no step {step}. It has kept {some_of(self.steps(), 20)}.")
         return checkpoints.read_variables(self.checkpoints, step)
 
-    def _section(self, name: str) -> dict[str, Any]:
-        stored = self._description().get(name, {})
+    def section(self, name: str, task: str = "reid") -> dict[str, Any]:
+        """Part of the description of a model that must be for `task`."""
+        description = self._description()
+        if (found := description.get("task", "reid")) != task:
+            raise ReidError(f"{self.path} holds a {found} model, and this needs a {task} model.")
+        stored = description.get(name, {})
         return {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
 
     def _description(self) -> dict[str, Any]:

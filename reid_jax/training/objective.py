@@ -1,6 +1,8 @@
 """The weighted sum of a run's losses."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -44,5 +46,10 @@ class Objective:
         if (scores := outputs.capsule_lengths if outputs.logits is None else outputs.logits) is not None:
             votes = scores.reshape(len(labels), -1, scores.shape[-1]).sum(1)
             metrics["accuracy"] = (votes.argmax(1) == labels).mean()
-        metrics |= {f"{name}_loss": value for name, (_, value) in terms.items()}
-        return metrics | {"loss": jnp.asarray(sum(weight * value for weight, value in terms.values()))}
+        return metrics | weighted_sum(terms)
+
+
+def weighted_sum(terms: Mapping[str, tuple[float, Any]]) -> Metrics:
+    """Of each loss's weight and value: the sum as "loss", beside the values."""
+    values = {f"{name}_loss": value for name, (_, value) in terms.items()}
+    return values | {"loss": jnp.asarray(sum(weight * value for weight, value in terms.values()))}

@@ -23,7 +23,7 @@ class Optimizer:
         return {module: self._direction().init(values) for module, values in params.items()}
 
     def update(
-        self, params: Tree, gradients: Tree, state: Tree, rate: Array | float, frozen: bool
+        self, params: Tree, gradients: Tree, state: Tree, rate: Array | float, frozen: bool = False
     ) -> tuple[Tree, Tree]:
         params, state = dict(params), dict(state)
         for module in params:

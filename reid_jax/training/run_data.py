@@ -10,10 +10,15 @@ from jaxtyping import UInt64
 
 from reid_jax.console import log
 from reid_jax.data.datasets import open_dataset
-from reid_jax.data.mixture import Mixture, training_source
+from reid_jax.data.mixture import Mixture, Source, training_source
 from reid_jax.data.modality_sources import ModalitySource
 from reid_jax.data.records import Dataset, Records, TestSet
 from reid_jax.errors import ReidError
+
+
+def described(name: str, images: int, fingerprint: str) -> dict[str, Any]:
+    """A part of a run's data, as its folder records it."""
+    return {"name": name, "images": images, "fingerprint": fingerprint}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,15 +29,12 @@ class RunData:
     sources: Mapping[str, ModalitySource] = dataclasses.field(default_factory=dict)
 
     def description(self) -> dict[str, list[dict[str, Any]]]:
-        def part(name: str, images: int, fingerprint: str) -> dict[str, Any]:
-            return {"name": name, "images": images, "fingerprint": fingerprint}
-
         return {
-            "train": [part(s.dataset.name, len(s.rows), s.records.fingerprint()) for s in self.mixture.sources],
-            "validation": [part(s.name, s.image_count, s.fingerprint()) for s in self.validation],
-            "test": [part(s.name, s.image_count, s.fingerprint()) for s in self.test],
+            "train": [described(s.dataset.name, len(s.rows), s.records.fingerprint()) for s in self.mixture.sources],
+            "validation": [described(s.name, s.image_count, s.fingerprint()) for s in self.validation],
+            "test": [described(s.name, s.image_count, s.fingerprint()) for s in self.test],
         } | {
-            modality: [part(source.kind, len(r), source.fingerprint(r.name.tolist())) for r in self._all_records()]
+            modality: [described(source.kind, len(r), source.fingerprint(r.name.tolist())) for r in self._all_records()]
             for modality, source in self.sources.items()
         }
 
@@ -64,9 +66,13 @@ def open_run_data(
     opener: Callable[[str], Dataset] = open_dataset,
 ) -> RunData:
     open_once = functools.cache(opener)
-    datasets = [open_once(name) for name in train]
+    listed = [open_once(name) for name in train]
+    datasets = [dataset for dataset in listed if not any(map(dataset.was_generated_from, listed))]
     parts = [training_source(dataset, held_out_fraction, pool_splits, multi_camera_only) for dataset in datasets]
-    sources, held_out = zip(*parts, strict=True)
+    sources = [
+        functools.reduce(Source.with_generated, (d for d in listed if d.was_generated_from(source.dataset)), source)
+        for source, _ in parts
+    ]
     seen: set[tuple[str, str]] = set()
     for source in sources:
         identities = {(source.dataset.origin, identity) for identity in source.records.identities().tolist()}
@@ -74,7 +80,7 @@ def open_run_data(
             raise ReidError(f"{source.dataset.name} repeats the identities of an earlier source. List it once.")
         seen |= identities
 
-    validation = [test_set for test_set in held_out if test_set]
+    validation = [test_set for _, test_set in parts if test_set]
     if validate and not (held_out_fraction or pool_splits):
         validation = [dataset.test_set("val") for dataset in datasets if dataset.has_test_set("val")]
     if validate and not validation:

@@ -9,6 +9,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from reid_jax import files
+from reid_jax.config.defaults import default_config
 from reid_jax.config.overrides import differences
 from reid_jax.config.recipes import completed
 from reid_jax.errors import ReidError, some_of
@@ -23,10 +24,21 @@ OWN_NAMES = (
     "report.html",
     "precomputed_for.npy",
     "results.json",
+    "samples",
     "tensorboard",
 )
 # Data is compared by content, so that it may move.
 FREE_TO_CHANGE = ("run.", "data.train", "data.test", "data.edges", "data.keypoints")
+
+
+def patience_epochs(config: ConfigDict) -> int:
+    return config.validation.patience_epochs if "validation" in config else 0
+
+
+def identifying_settings(config: ConfigDict) -> dict[str, Any]:
+    """Only what differs from the defaults, so that a later release's new keys rename no run."""
+    changed = differences(default_config(config.task), config)
+    return {key: new for key, (_, new) in changed.items() if not key.startswith(FREE_TO_CHANGE)}
 
 
 class FolderInUseError(ReidError):
@@ -65,9 +77,7 @@ class RunFolder(ModelFolder):
         if not (progress := read_progress(self.checkpoints)).step:
             return False
         config, per_epoch = self.config(), self.record()["steps_per_epoch"]
-        return progress.step == config.epochs * per_epoch or progress.has_stalled(
-            config.validation.patience_epochs * per_epoch
-        )
+        return progress.step == config.epochs * per_epoch or progress.has_stalled(patience_epochs(config) * per_epoch)
 
     def write_record(self, **record: Any) -> None:
         files.write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, **record})
@@ -77,6 +87,8 @@ class RunFolder(ModelFolder):
 
     def refuse_changed_config(self, config: ConfigDict) -> None:
         stored = self.config()
+        if stored.task != config.task:
+            self._refuse("task", [f"was {stored.task}, now {config.task}"])
         changed = {k: values for k, values in differences(stored, config).items() if not k.startswith(FREE_TO_CHANGE)}
         if self.is_finished() and config.epochs > stored.epochs:
             del changed["epochs"]

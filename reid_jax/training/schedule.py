@@ -6,7 +6,8 @@ import math
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """Linear warm-up, times cosine decay to zero over the remaining epochs or a `factor` at each milestone."""
+    """Linear warm-up, times a decay: "cosine", to zero over the remaining epochs; "steps", by `factor` at each
+    milestone; or "linear", to zero after `steady_epochs`."""
 
     learning_rate: float
     epochs: int
@@ -15,11 +16,14 @@ class Schedule:
     decay: str = "cosine"
     milestones: tuple[int, ...] = ()
     factor: float = 0.1
+    steady_epochs: int = 0
 
     def __call__(self, epoch: float) -> float:
         if self.decay == "steps":
             epoch = math.floor(epoch)
             decay = self.factor ** sum(epoch >= milestone for milestone in self.milestones)
+        elif self.decay == "linear":
+            decay = 1 - max(epoch - self.steady_epochs, 0) / max(self.epochs - self.steady_epochs, 1)
         else:
             progress = max(epoch - self.warmup_epochs, 0) / max(self.epochs - self.warmup_epochs, 1)
             decay = (1 + math.cos(math.pi * progress)) / 2

@@ -1,10 +1,12 @@
 """One step of re-identification training, as each device runs it."""
 
 import dataclasses
+from typing import Any
 
 import jax
+import numpy as np
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from reid_jax import parallel
 from reid_jax.arrays import Tree
@@ -14,6 +16,15 @@ from reid_jax.models.network import Network
 from reid_jax.training.adversary import ClothesAdversary
 from reid_jax.training.objective import Metrics, Objective
 from reid_jax.training.optimizers import Optimizer
+
+
+def step_settings(seed: int, step: int, learning_rate: float) -> dict[str, Any]:
+    """They are arguments of a step, so that changing them compiles nothing."""
+    return {"seed": np.int32(seed), "step": np.int32(step), "learning_rate": np.float32(learning_rate)}
+
+
+def step_key(settings: Tree) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.key(settings["seed"]), settings["step"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +43,7 @@ class TrainStep:
     adversary: ClothesAdversary | None = None
 
     def __call__(self, state: Tree, batch: Tree, settings: Tree) -> tuple[Tree, Metrics]:
-        key = jax.random.fold_in(jax.random.key(settings["seed"]), settings["step"])
+        key = step_key(settings)
         # Edges come first, or the borders of crops and erased patches would count as some.
         inputs = with_edges(batch["inputs"]) if "edges" in self.network.architecture.modalities else batch["inputs"]
         inputs = jax.vmap(self.augmentation)(parallel.example_keys(key, len(batch["labels"])), inputs)
@@ -64,6 +75,5 @@ class TrainStep:
         if "unaveraged" in state:
             average = optax.incremental_update(models["model"], state["model"], settings["share_of_average"])
             models = {"model": average, "unaveraged": models["model"]}
-        return state | models | rival | {"optimizer": optimizer_state, "centres": centres}, metrics | {
-            "learning_rate": rate
-        }
+        changes = models | rival | {"optimizer": optimizer_state, "centres": centres}
+        return state | changes, metrics | {"learning_rate": rate}

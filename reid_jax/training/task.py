@@ -26,7 +26,7 @@ from reid_jax.training.objective import Metrics, Objective
 from reid_jax.training.optimizers import Optimizer
 from reid_jax.training.run_data import RunData, open_run_data
 from reid_jax.training.schedule import Schedule
-from reid_jax.training.step import TrainStep
+from reid_jax.training.step import TrainStep, step_settings
 
 
 def data_of(config: ConfigDict, opener: Callable[[str], Dataset] = open_dataset) -> RunData:
@@ -113,7 +113,6 @@ class ReidTask:
         self._mapped_step = functools.cache(lambda **phase: devices.map_step(dataclasses.replace(self._step, **phase)))
 
     def new_state(self, given: Tree) -> Tree:
-        """The state at step 0: random but for the modules in the variables `given`. It can be traced."""
         network = self._step.network
         variables = network.initialise(self._seed)
         model = {collection: modules | given.get(collection, {}) for collection, modules in variables.items()}
@@ -137,11 +136,7 @@ class ReidTask:
 
     def step(self, state: Tree, batch: Tree, step: int) -> tuple[Tree, Metrics]:
         epoch = step / self.steps_per_epoch
-        settings = {
-            "seed": np.int32(self._seed),
-            "step": np.int32(step),
-            "learning_rate": np.float32(self._schedule(epoch)),
-        }
+        settings = step_settings(self._seed, step, self._schedule(epoch))
         if self._average_from_epoch:
             steps_averaged = step - (self._average_from_epoch - 1) * self.steps_per_epoch + 1
             settings["share_of_average"] = np.float32(1 / max(steps_averaged, 1))

@@ -1,6 +1,7 @@
 """The whole cross-domain study on drawn pedestrians, with a narrow network. It needs no network and no GPU."""
 
 import dataclasses
+from typing import cast
 
 import reid_jax
 from reid_jax.studies import DomainMap, Row, Study, load_study
@@ -23,7 +24,9 @@ def get_study() -> Study:
     config.epochs = 8
     config.data.update(pool_splits=True, multi_camera_only=True)
     config.run.checkpoint_every_epochs = 4
-    study = load_study("cross-domain").rehearsal("The cross-domain study on generated data", config, STAND_INS)
+    study = cast(Study, load_study("cross-domain")).rehearsal(
+        "The cross-domain study on generated data", config, STAND_INS
+    )
 
     # This network has no pretrained weights, so the map uses the first source's model.
     mapped = Row("map", {"data.train": (STAND_INS["market1501"],)})

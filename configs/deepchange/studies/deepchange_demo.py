@@ -8,7 +8,13 @@ from reid_jax.studies import Row, Study, Table
 
 DATA = "demo/wardrobe-400"
 VIT = {"model.backbone": "vit_narrow_patch8", "optimizer.learning_rate": 1e-3}
-REIDCAPS = {"model.head": "reidcaps", "model.neck": "none", "loss.capsule.weight": 1.0, "loss.triplet.weight": 0.0}
+REIDCAPS = {
+    "model.head": "reidcaps",
+    "model.neck": "none",
+    "loss.capsule.weight": 1.0,
+    "loss.triplet.weight": 0.0,
+    "sampler.images_per_identity": 0,
+}
 
 
 def row(name: str, modalities: str = "rgb", changes: dict[str, Any] | None = None) -> Row:

@@ -1,0 +1,16 @@
+"""A small CycleGAN on drawn pallet blocks. It needs no network and no GPU."""
+
+from ml_collections import ConfigDict
+
+import reid_jax
+
+
+def get_config() -> ConfigDict:
+    config = reid_jax.recipe("cyclegan-authors")
+    config.epochs = 10
+    config.data.update(train=("demo_blocks",), height=32, width=64)
+    config.generator.update(width=16, blocks=3)
+    config.discriminator.width = 16
+    config.schedule.steady_epochs = 5
+    config.run.update(checkpoint_every_epochs=1, sample_every_epochs=1)
+    return config

@@ -1,0 +1,21 @@
+"""The experiments of "On the Applicability of Synthetic Data for Re-Identification in Warehousing Logistics"."""
+
+import reid_jax
+from reid_jax.studies import ViewStudy
+
+
+def get_study() -> ViewStudy:
+    paired = reid_jax.recipe("cyclegan-authors")
+    paired.loss.paired = 100.0
+    return ViewStudy(
+        "Generated views of pallet blocks",
+        data="pallet_block502/paper",
+        generators={"CycleGAN": "cyclegan-authors", "paired CycleGAN": paired},
+        classifier="perspective",
+        reid="pallet-pcb",
+        published={
+            "fidelity": "102 of 1,004 outputs collapsed, judged by eye.",
+            "perspective": "98 on real and 92 on generated images, with the data split by image and not by block.",
+            "scenarios": "modifying gains 23 to 58 points of rank-1; generated images then trail real ones by 8 to 18.",
+        },
+    )

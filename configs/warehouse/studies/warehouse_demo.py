@@ -1,0 +1,28 @@
+"""The whole warehouse study on drawn blocks, with small networks and images. It needs no network and no GPU."""
+
+import reid_jax
+from reid_jax.studies import ViewStudy
+
+SIZE = {"height": 32, "width": 64}
+
+
+def get_study() -> ViewStudy:
+    paired = reid_jax.recipe("cyclegan-demo")
+    paired.loss.paired = 100.0
+
+    classifier = reid_jax.recipe("perspective")
+    classifier.update(epochs=3, batch_size=8, data=SIZE)
+
+    reid = reid_jax.recipe("pallet-pcb")
+    reid.update(epochs=10, batch_size=32, data=SIZE)
+    reid.model.update(backbone="resnet10_narrow", weights="none", parts=2)
+    reid.optimizer.update(name="adam", learning_rate=3e-3)
+    reid.schedule.update(decay="cosine", milestones=(), warmup_epochs=1)
+    return ViewStudy(
+        "Generated views of drawn pallet blocks",
+        data="demo_blocks",
+        generators={"CycleGAN": "cyclegan-demo", "paired CycleGAN": paired},
+        classifier=classifier,
+        reid=reid,
+        seeds=(0, 1, 2),
+    )

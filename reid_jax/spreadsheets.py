@@ -1,0 +1,21 @@
+"""Writing CSV in which text stays text."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    text = io.StringIO()
+    csv.writer(text).writerows([header, *([f"'{cell}" if _is_formula(cell) else cell for cell in row] for row in rows)])
+    return text.getvalue()
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _is_formula(cell[1:]) else cell
+
+
+def _is_formula(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))

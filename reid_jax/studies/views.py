@@ -1,0 +1,154 @@
+"""A study of generated views: the runs that it needs, each of which builds on the ones before."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from reid_jax import files
+from reid_jax.config.checks import check
+from reid_jax.config.overrides import flatten, override
+from reid_jax.config.recipes import resolved
+from reid_jax.console import log
+from reid_jax.data.cache import DECODER_VERSION
+from reid_jax.data.datasets import open_dataset, why_unavailable
+from reid_jax.data.images import Resize
+from reid_jax.data.mixture import training_source
+from reid_jax.data.records import Records, TestSet
+from reid_jax.errors import ReidError, unknown
+from reid_jax.studies.description import ViewStudy
+from reid_jax.synthesis.domains import TrainingDomains, open_domains
+from reid_jax.synthesis.generating import write_generated
+from reid_jax.synthesis.translators import Copy, Translator, Warp, load_generator
+from reid_jax.training.run import train
+from reid_jax.training.run_folder import RunFolder, identifying_settings
+
+REAL, COPY, WARP = "real", "copy", "perspective warp"
+KINDS = {"generator": "cyclegan", "classifier": "perspective", "reid": "reid"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    name: str
+    config: ConfigDict
+    folder: Path
+
+    def is_finished(self) -> bool:
+        return RunFolder(self.folder).is_finished()
+
+
+class ViewPlan:
+    """Folders are named by config and data, so the same command resumes, and a change makes new runs."""
+
+    def __init__(self, study: ViewStudy, workdir: Path, overrides: Mapping[str, Any], devices: int | None) -> None:
+        self.study, self.workdir, self.devices = study, workdir, devices
+        if not study.generators or {REAL, COPY, WARP} & study.generators.keys():
+            raise ReidError(f"A study of views needs a generator, and none may be called {REAL}, {COPY} or {WARP}.")
+        recipes = [("classifier", study.classifier), ("reid", study.reid)]
+        classifier, reid, *generators = _configs(
+            [*recipes, *(("generator", r) for r in study.generators.values())], study.data, overrides
+        )
+        self._first = generators[0].data
+        classifier.data.update(source=self._first.source, target=self._first.target)
+        if len({config.data.train for config in (classifier, reid, *generators)}) > 1 or len(self._first.train) > 1:
+            raise ReidError("All the runs of this study need the same, single dataset in data.train.")
+        [self.dataset_name] = self._first.train
+        reason = why_unavailable(self.dataset_name)
+        self.missing = {self.dataset_name: reason} if reason else {}
+        self._content = "" if reason else training_source(open_dataset(self.dataset_name))[0].records.fingerprint()
+
+        self.generators = {n: self._job(n, c) for n, c in zip(study.generators, generators, strict=True)}
+        self.classifier = self._job("perspective classifier", classifier)
+        self.makers = [*self.generators, COPY, WARP]
+        self.reid: dict[str, list[Job]] = {name: [] for name in (REAL, *self.makers)}
+        for name, jobs in self.reid.items():
+            for seed in study.seeds:
+                config = resolved(reid)
+                config.update(seed=seed, data={"test": ("none",)})
+                added = [] if name == REAL else [self._generated_folder(name, "train")]
+                config.data.train += tuple(str(folder / "manifest.csv") for folder in added)
+                label = f"ReID, {'real images' if name == REAL else f'with {name}'}"
+                jobs.append(self._job(label, config, *(folder.name for folder in added)))
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*self.generators.values(), self.classifier, *(job for jobs in self.reid.values() for job in jobs)]
+
+    @functools.cached_property
+    def data(self) -> TrainingDomains:
+        return open_domains(self._first.train, self._first.source, self._first.target)
+
+    @functools.cached_property
+    def test_set(self) -> TestSet:
+        return open_dataset(self.dataset_name).test_set(self.study.split)
+
+    def complete(self) -> None:
+        domains = self.data.domains
+        if not len(domains.pairs(*domains.sides(self.test_set.records))) or not len(self.data.pairs()):
+            raise ReidError(
+                f"This study needs training and test identities with exactly one image of {domains.label} "
+                f"{domains.source} and one of {domains.target} in a setting, and {self.test_set.name} lacks them."
+            )
+        additions = {job.folder: name for name in self.makers for job in self.reid[name]}
+        for number, job in enumerate(self.jobs, 1):
+            if not job.is_finished():
+                log.info("run %d of %d: %s, seed %d", number, len(self.jobs), job.name, job.config.seed)
+                if name := additions.get(job.folder):
+                    self.generated(name, "train")
+                train(job.config, job.folder, devices=self.devices)
+
+    @functools.cache  # noqa: B019 (a plan lasts as long as its command)
+    def translator(self, name: str) -> Translator:
+        if job := self.generators.get(name):
+            RunFolder(job.folder).trained_on().refuse_leak(self.test_set)
+            return load_generator(job.folder, precision=job.config.precision, devices=self.devices)
+        resize = Resize(self._first.height, self._first.width)
+        return Copy(resize, self.data.domains) if name == COPY else Warp.fitted(resize, self.data)
+
+    def sources(self, split: str) -> Records:
+        return self.data.sides[0] if split == "train" else self.data.domains.sides(self.test_set.records)[0]
+
+    def generated(self, name: str, split: str) -> Path:
+        """The manifest of a maker's images, which are made first if need be. Collapsed ones stay in it."""
+        if not (folder := self._generated_folder(name, split)).exists():
+            log.info("generating the %s images of %s", split, name)
+            write_generated(self.translator(name), self.sources(split), split, folder, collapsed_below=0)
+        return folder / "manifest.csv"
+
+    def _generated_folder(self, name: str, split: str) -> Path:
+        made_by = self.generators[name].folder.name if name in self.generators else name
+        settings = {key: value for key, value in self._first.items() if key != "train"}
+        content = self._content if split == "train" else self.test_set.fingerprint()
+        unique = files.fingerprint(made_by, settings, self._content, content, DECODER_VERSION)
+        return self.workdir / "generated" / f"{_readable(name)}-{split}-{unique[:10]}"
+
+    def _job(self, name: str, config: ConfigDict, *depends_on: str) -> Job:
+        unique = files.fingerprint(config.task, identifying_settings(config), self._content, depends_on)
+        return Job(name, config, self.workdir / "runs" / f"{_readable(name)}-seed{config.seed}-{unique[:10]}")
+
+
+def _configs(recipes: Sequence[tuple[str, Any]], data: str, overrides: Mapping[str, Any]) -> list[ConfigDict]:
+    """An override goes to every config that has its key or, written as KIND:KEY, to those of one kind."""
+    configs, known = [], set[str]()
+    for kind, recipe in recipes:
+        config = resolved(recipe)
+        if config.task != KINDS[kind]:
+            raise ReidError(f"The study's {kind} needs a {KINDS[kind]} recipe, and has a {config.task} one.")
+        config.data.train = (data,)
+        for prefix in ("", f"{kind}:"):
+            own = {prefix + key: key for key in flatten(config)}
+            override(config, {own[name]: value for name, value in overrides.items() if name in own})
+            known |= own.keys()
+        check(config)
+        configs.append(config)
+    if strange := sorted(overrides.keys() - known):
+        raise unknown("config key", strange[0], sorted(known))
+    return configs
+
+
+def _readable(name: str) -> str:
+    return re.sub(r"\W+", "-", name.lower())[:40]

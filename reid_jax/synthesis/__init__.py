@@ -1,0 +1,1 @@
+"""Generating views: CycleGAN, its controls, and the ways to judge their images."""

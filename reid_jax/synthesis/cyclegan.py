@@ -1,0 +1,140 @@
+"""One step of CycleGAN training, as each device runs it."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from reid_jax import parallel
+from reid_jax.arrays import Tree
+from reid_jax.data.augment import Augmentation
+from reid_jax.synthesis.networks import Discriminator, Generator, Images, to_signed
+from reid_jax.training.objective import Metrics, weighted_sum
+from reid_jax.training.optimizers import Optimizer
+from reid_jax.training.step import step_key
+
+OTHER = {"source": "target", "target": "source"}
+Pool = Float[Array, "size H W 3"]
+
+
+@dataclasses.dataclass(frozen=True)
+class CycleGanStep:
+    """Batches, generators, discriminators and pools are all named by domain: a generator by the one that it makes.
+
+    The state has the generators as its "model". They learn first, and then the discriminators, from the fakes that
+    were made before that update.
+    """
+
+    generator: Generator
+    discriminator: Discriminator
+    augmentation: Augmentation
+    optimizer: Optimizer
+    cycle_weight: float
+    identity_weight: float
+    paired_weight: float
+    pool_size: int
+
+    def new_state(self, seed: int, height: int, width: int) -> Tree:
+        keys, blank = iter(jax.random.split(jax.random.key(seed, impl="unsafe_rbg"), 4)), jnp.zeros((1, 16, 16, 3))
+        generators = {domain: self.generator.init(next(keys), blank)["params"] for domain in OTHER}
+        critics = {domain: self.discriminator.init(next(keys), blank)["params"] for domain in OTHER}
+        # Float16 halves a gigabyte at the paper's size, and is still finer than a grey level.
+        pools = {domain: jnp.zeros((self.pool_size, height, width, 3), jnp.float16) for domain in OTHER}
+        return {
+            "model": {"params": generators},
+            "optimizer": self.optimizer.init(generators),
+            "discriminators": critics,
+            "discriminator_optimizer": self.optimizer.init(critics),
+            "pools": pools if self.pool_size else {},
+        }
+
+    def __call__(self, state: Tree, batch: Tree, settings: Tree) -> tuple[Tree, Metrics]:
+        keys = dict(zip(OTHER, map(jax.random.split, jax.random.split(step_key(settings))), strict=True))
+        real = {
+            domain: self._augmented(keys["source" if self.paired_weight else domain][0], batch[domain])
+            for domain in OTHER
+        }
+        generators, critics, rate = state["model"]["params"], state["discriminators"], settings["learning_rate"]
+        gradients, (metrics, fakes) = jax.grad(self._generator_loss, has_aux=True)(generators, critics, real)
+
+        pools, compute = dict(state["pools"]), self.generator.compute
+        for domain in pools:
+            fresh = parallel.whole_batch(fakes[domain])
+            pools[domain], shown = exchange(pools[domain], fresh, settings["step"] * len(fresh), keys[domain][1])
+            fakes[domain] = compute.own_share(shown)
+        metrics["discriminator_loss"], critic_gradients = jax.value_and_grad(self._critic_loss)(critics, real, fakes)
+
+        gradients, critic_gradients, metrics = parallel.mean_over_devices((gradients, critic_gradients, metrics))
+        generators, optimizer = self.optimizer.update(generators, gradients, state["optimizer"], rate)
+        critics, critic_optimizer = self.optimizer.update(
+            critics, critic_gradients, state["discriminator_optimizer"], rate
+        )
+        state = {
+            "model": {"params": generators},
+            "optimizer": optimizer,
+            "discriminators": critics,
+            "discriminator_optimizer": critic_optimizer,
+            "pools": pools,
+        }
+        return state, metrics | {"learning_rate": rate}
+
+    def _augmented(self, key: PRNGKeyArray, pixels: Array) -> Images:
+        keys = parallel.example_keys(key, len(pixels))
+        return to_signed(jax.vmap(self.augmentation)(keys, {"pixels": pixels})["pixels"])
+
+    def _generator_loss(self, generators: Tree, critics: Tree, real: Tree) -> tuple[Array, tuple[Metrics, Tree]]:
+        def make(domain: str, images: Images) -> Images:
+            return self.generator.apply({"params": generators[domain]}, images, True)  # type: ignore[return-value]
+
+        if self.generator.compute.rematerialise:
+            make = jax.checkpoint(make, static_argnums=0)
+        fakes, kept = {}, {}
+        for domain, other in OTHER.items():
+            if self.identity_weight:  # Instance norms keep images apart, so one pass serves both.
+                fakes[domain], kept[domain] = jnp.split(make(domain, jnp.concatenate([real[other], real[domain]])), 2)
+            else:
+                fakes[domain] = make(domain, real[other])
+
+        def distance(images: Tree) -> Array:
+            return sum(jnp.abs(images[domain] - real[domain]).mean() for domain in OTHER)  # type: ignore[return-value]
+
+        terms = {"adversarial": (1.0, sum(((self._judge(critics, d, fakes[d]) - 1) ** 2).mean() for d in OTHER))}
+        if self.cycle_weight:
+            terms["cycle"] = self.cycle_weight, distance({d: make(d, fakes[other]) for d, other in OTHER.items()})
+        if self.identity_weight:
+            terms["identity"] = self.identity_weight, distance(kept)
+        if self.paired_weight:
+            terms["paired"] = self.paired_weight, distance(fakes)
+        metrics = weighted_sum(terms)
+        return metrics["loss"], (metrics, fakes)
+
+    def _critic_loss(self, critics: Tree, real: Tree, fakes: Tree) -> Array:
+        loss = jnp.zeros(())
+        for domain in OTHER:
+            of_real, of_fake = jnp.split(
+                self._judge(critics, domain, jnp.concatenate([real[domain], fakes[domain]])), 2
+            )
+            loss += ((of_real - 1) ** 2).mean() + (of_fake**2).mean()
+        return loss
+
+    def _judge(self, critics: Tree, domain: str, images: Images) -> Array:
+        return self.discriminator.apply({"params": critics[domain]}, images)  # type: ignore[return-value]
+
+
+def exchange(pool: Pool, images: Images, seen: Int[Array, ""], key: PRNGKeyArray) -> tuple[Pool, Images]:
+    """Until it is full, the pool keeps each image and hands it back. Then, half the time, it swaps it for an old one.
+
+    `seen` counts the images of earlier steps.
+    """
+
+    def offer(pool: Pool, offered: tuple[Array, Array, Array]) -> tuple[Pool, Array]:
+        image, number, draw = offered
+        is_full, is_swap = number >= len(pool), draw < len(pool)
+        slot = jnp.where(is_full, draw % len(pool), number)
+        old = pool[slot]
+        pool = pool.at[slot].set(jnp.where(is_full & ~is_swap, old, image.astype(pool.dtype)))
+        return pool, jnp.where(is_full & is_swap, old, image)
+
+    draws = jax.random.randint(key, (len(images),), 0, 2 * len(pool))
+    return jax.lax.scan(offer, pool, (images, seen + jnp.arange(len(images)), draws))

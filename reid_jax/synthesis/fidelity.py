@@ -1,0 +1,47 @@
+"""How far generated images are from their inputs, and from the truth."""
+
+from typing import NamedTuple
+
+import numpy as np
+from einops import reduce
+from jaxtyping import Float
+
+from reid_jax.arrays import Strings
+from reid_jax.data.records import Records
+from reid_jax.synthesis.translators import Pixels, Translator
+
+COLLAPSED_BELOW = 0.35
+COARSE_WIDTH = 64
+
+
+class Fidelity(NamedTuple):
+    distances: Float[np.ndarray, "pairs"]
+    identity: Strings
+
+
+def distances_to_truth(translator: Translator, records: Records) -> Fidelity:
+    """The mean absolute difference, in grey levels of 255, of each generated image from its real counterpart."""
+    source, target = translator.domains.sides(records)
+    pairs = translator.domains.pairs(source, target)
+    truths = target[pairs[:, 1]].decode_in_batches({"pixels": translator.resize}, translator.batch_size)
+    distances = [
+        np.abs(made.astype(np.int16) - truth["pixels"]).mean((1, 2, 3))
+        for (_, made), truth in zip(translator.translate_records(source[pairs[:, 0]]), truths, strict=True)
+    ]
+    return Fidelity(np.concatenate([[], *distances]), source.identity[pairs[:, 0]])
+
+
+def change(inputs: Pixels, outputs: Pixels) -> Float[np.ndarray, "N"]:
+    """The mean absolute difference between the two, over the input's own mean absolute deviation.
+
+    A copy has 0, and an unrelated image of the same colours about 1.4, however dark. Both are first shrunk to some
+    `COARSE_WIDTH` pixels across, so that a blurred or noisy copy is still one.
+    """
+    factor = max(min(inputs.shape[2] // COARSE_WIDTH, inputs.shape[1]), 1)
+    rows, columns = (side - side % factor for side in inputs.shape[1:3])
+    before, after = (
+        reduce(images[:, :rows, :columns].astype(np.float32), "n (h i) (w j) c -> n h w c", "mean", i=factor, j=factor)
+        for images in (inputs, outputs)
+    )
+    contrast = np.abs(before - before.mean((1, 2), keepdims=True)).mean((1, 2, 3))
+    return np.abs(after - before).mean((1, 2, 3)) / np.maximum(contrast, 1)

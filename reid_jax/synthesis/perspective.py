@@ -1,0 +1,129 @@
+"""The perspective classifier, which tells whether generated images pass for the target view."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int
+from ml_collections import ConfigDict
+
+from reid_jax import files, losses, parallel, runtime
+from reid_jax.arrays import Inputs, Tree
+from reid_jax.data.datasets import open_dataset
+from reid_jax.data.images import Resize
+from reid_jax.data.mixture import MixtureInputs
+from reid_jax.data.prefetch import prefetched
+from reid_jax.data.records import TestSet
+from reid_jax.data.samplers import PlainSampler, Sampler
+from reid_jax.errors import ReidError
+from reid_jax.evaluation.results import Result
+from reid_jax.inference import Inference
+from reid_jax.models.layers import Compute
+from reid_jax.synthesis.domains import Domains, TrainingDomains, open_domains
+from reid_jax.synthesis.networks import PerspectiveClassifier
+from reid_jax.training.model_folder import ModelFolder
+from reid_jax.training.objective import Metrics
+from reid_jax.training.optimizers import Optimizer
+from reid_jax.training.stages import Run
+from reid_jax.training.step import step_settings
+
+
+class PerspectiveTask:
+    def __init__(self, config: ConfigDict, data: TrainingDomains, sampler: Sampler, devices: parallel.Devices) -> None:
+        self.batch_size: int = config.batch_size
+        self.steps_per_epoch = sampler.steps_per_epoch
+        self._seed, self._rate = config.seed, config.optimizer.learning_rate
+        self._sampler, self._devices, self._labels = sampler, devices, data.mixture.source_numbers.astype(np.int32)
+        self._resize = Resize(config.data.height, config.data.width)
+        self._inputs = MixtureInputs(data.mixture, {"pixels": self._resize})
+        compute = Compute(runtime.compute_dtype(config.precision))
+        self._network = PerspectiveClassifier(**config.classifier, compute=compute)
+        self._optimizer = Optimizer("adam", 0.0, config.optimizer.momentum)
+        self._mapped_step = devices.map_step(self._step)
+
+    def new_state(self, given: Tree) -> Tree:
+        model = self._network.init(jax.random.key(self._seed, impl="unsafe_rbg"), self._resize.blank[None])
+        return {"model": model, "optimizer": self._optimizer.init(model["params"])}
+
+    def batches(self, start: int, stop: int) -> Generator[Tree, None, None]:
+        def load(rows: Int[np.ndarray, "B"]) -> Tree:
+            own = self._devices.own_share(rows)
+            return self._devices.split(self._inputs.read(own) | {"labels": self._labels[own]})
+
+        return prefetched(load, self._sampler.batches(self._seed, start, stop), workers=2)
+
+    def step(self, state: Tree, batch: Tree, step: int) -> tuple[Tree, Metrics]:
+        return self._mapped_step(state, batch, step_settings(self._seed, step, self._rate))
+
+    def _step(self, state: Tree, batch: Tree, settings: Tree) -> tuple[Tree, Metrics]:
+        def loss(params: Tree) -> tuple[Array, Metrics]:
+            logits: Any = self._network.apply({"params": params}, batch["pixels"])
+            value = losses.smoothed_cross_entropy(logits, batch["labels"], 0.0)
+            return value, {"loss": value, "accuracy": (logits.argmax(1) == batch["labels"]).mean()}
+
+        params = state["model"]["params"]
+        gradients, metrics = parallel.mean_over_devices(jax.grad(loss, has_aux=True)(params))
+        params, optimizer = self._optimizer.update(params, gradients, state["optimizer"], settings["learning_rate"])
+        return {"model": {"params": params}, "optimizer": optimizer}, metrics
+
+
+class PerspectiveRun(Run):
+    def prepare(self) -> None:
+        config = self.config
+        self.data = open_domains(config.data.train, config.data.source, config.data.target)
+        self.subject, self.data_description = f"a classifier on {self.data}", self.data.description()
+        self.sampler = PlainSampler(len(self.data.mixture.labels), config.batch_size)
+        self.steps_per_epoch = self.sampler.steps_per_epoch
+        self.test_sets = [open_dataset(name).test_set() for name in config.data.test if name != "none"]
+        if self.test_sets and not self.data.dataset:
+            raise ReidError("data.test needs views or cameras to go by, and two plain folders name none.")
+        if not config.data.test and self.data.dataset and self.data.dataset.has_test_set():
+            self.test_sets = [self.data.dataset.test_set()]
+        for test_set in self.test_sets:
+            self.data.trained_on().refuse_leak(test_set)
+            self.data.domains.require(test_set.records, self.data.domains.target, f"The test split of {test_set.name}")
+
+    def build_task(self) -> PerspectiveTask:
+        return PerspectiveTask(self.config, self.data, self.sampler, self.devices)
+
+    def describe_model(self) -> None:
+        resize = Resize(self.config.data.height, self.config.data.width)
+        sections = {"classifier": dict(self.config.classifier), "resize": vars(resize)}
+        self.folder.describe_as("perspective", self.data.trained_on(), **sections, domains=vars(self.data.domains))
+
+    def evaluate(self) -> list[Result]:
+        classifier = Classifier(self.folder.path, self.config.precision, len(self.devices.local))
+        results = [Result(row) for test_set in self.test_sets for row in classifier.accuracies(test_set)]
+        files.write_json(self.folder.path / "results.json", list(map(dict, results)))
+        return results
+
+
+class Classifier:
+    """A trained one."""
+
+    def __init__(self, path: Path, precision: str = "auto", devices: int | None = None) -> None:
+        folder = ModelFolder(path)
+        shape, resize, domains = (folder.section(name, "perspective") for name in ("classifier", "resize", "domains"))
+        self._network = PerspectiveClassifier(**shape, compute=Compute(runtime.compute_dtype(precision)))
+        self._resize, self._domains, self._trained_on = Resize(**resize), Domains(**domains), folder.trained_on()
+        pixels = self._resize.height * self._resize.width
+        self._inference = Inference(folder.variables(folder.selected_step()), pixels, devices)
+
+    def accuracies(self, test_set: TestSet) -> list[dict[str, Any]]:
+        """For each domain that the set has images of, the percentage that is taken for it."""
+        self._trained_on.refuse_leak(test_set)
+        rows, domains = [], self._domains
+        for number, records in enumerate(domains.sides(test_set.records)):
+            if len(records):
+                batches = records.decode_in_batches({"pixels": self._resize}, self._inference.batch_size)
+                guesses = np.concatenate(list(self._inference.run(_classify, batches, self._network)))
+                row = {"dataset": test_set.name, domains.label: (domains.source, domains.target)[number]}
+                rows.append(row | {"images": len(records), "accuracy": 100 * float((guesses == number).mean())})
+        return rows
+
+
+def _classify(network: PerspectiveClassifier, variables: Tree, inputs: Inputs) -> Int[Array, "B"]:
+    logits: Any = network.apply(variables, inputs["pixels"])
+    return logits.argmax(1)

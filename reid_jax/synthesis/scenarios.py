@@ -1,0 +1,50 @@
+"""The warehouse paper's test of generated views: are they still the block that they were made from?"""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float
+
+from reid_jax.data.records import Records
+from reid_jax.evaluation.results import QueryTable
+from reid_jax.evaluation.scoring import score
+from reid_jax.retrieval.model import Model
+from reid_jax.synthesis.domains import Domains
+from reid_jax.synthesis.modification import Modification
+
+AT_ONCE = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Embedded:
+    records: Records
+    vectors: Float[np.ndarray, "N D"]
+
+    def __getitem__(self, rows: np.ndarray) -> "Embedded":
+        return Embedded(self.records[rows], self.vectors[rows])
+
+
+def embedded(model: Model, records: Records, modification: Modification | None) -> Embedded:
+    if not modification:
+        return Embedded(records, model.embed_records(records))
+    parts = (records[start : start + AT_ONCE] for start in range(0, len(records), AT_ONCE))
+    return Embedded(records, np.concatenate([model.embed([modification(p) for p, _ in r.pictures()]) for r in parts]))
+
+
+def match_within_settings(domains: Domains, gallery: Embedded, query: Embedded) -> QueryTable:
+    """Each query ranks the gallery images of its own setting, such as its lighting. All queries weigh the same."""
+    tables, settings = list[QueryTable](), (domains.setting(query.records), domains.setting(gallery.records))
+    for setting in np.intersect1d(*settings):
+        queries, items = query[settings[0] == setting], gallery[settings[1] == setting]
+        result = score(
+            query_embeddings=queries.vectors,
+            gallery_embeddings=items.vectors,
+            query_identities=queries.records.identity,
+            gallery_identities=items.records.identity,
+            # Without keys, a perfect copy of the gallery would count as the gallery itself.
+            query_keys=queries.records.name,
+            gallery_keys=items.records.name,
+        )
+        tables += filter(None, [result.queries])
+    table = QueryTable.joined(tables)
+    return dataclasses.replace(table, weight=np.ones_like(table.weight))

@@ -1,0 +1,125 @@
+"""A run that trains a re-identification model."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from reid_jax.arrays import Tree
+from reid_jax.benchmarking.embedding import embed_test_set, require_a_match
+from reid_jax.console import log
+from reid_jax.data.leaks import TrainedOn
+from reid_jax.data.records import TestSet
+from reid_jax.errors import ReidError
+from reid_jax.evaluation.metrics import METRICS
+from reid_jax.evaluation.results import Result
+from reid_jax.evaluation.scoring import Scoring, score_embeddings
+from reid_jax.models.network import Preprocessing
+from reid_jax.reports.outputs import write_outputs
+from reid_jax.retrieval.model import Model, load
+from reid_jax.training.run_data import RunData
+from reid_jax.training.stages import Run
+from reid_jax.training.starting_point import starting_point
+from reid_jax.training.stored_sources import Sources, store_sources
+from reid_jax.training.task import ReidTask, build_architecture, build_sampler, data_of
+
+
+class ReidRun(Run):
+    def prepare(self) -> None:
+        config = self.config
+        self.data = data_of(config)
+        mixture = self.data.mixture
+        self.subject = (
+            f"{config.model.backbone} on {len(mixture.labels):,} images of {mixture.class_count:,} identities"
+        )
+        self.sampler = build_sampler(config, mixture)
+        self.steps_per_epoch = self.sampler.steps_per_epoch
+        self.architecture = build_architecture(config, mixture.class_count)
+        self.data_description = self.data.description()
+        if config.loss.clothes.weight:
+            mixture.outfits()
+        own_images = self.data.training_images()
+        check_scoring(self.data, TrainedOn().adding(own_images))
+
+        self.preprocessing: Preprocessing
+        if self.progress.step:
+            self.preprocessing, self.trained_on = self.folder.preprocessing(), self.folder.trained_on()
+        else:
+            start = starting_point(config.model.weights, self.architecture, config.data.height, config.data.width)
+            check_scoring(self.data, start.trained_on)
+            self.given_variables, self.preprocessing = start.variables, start.preprocessing
+            if config.data.interpolation != "default":
+                self.preprocessing = dataclasses.replace(self.preprocessing, interpolation=config.data.interpolation)
+            self.trained_on = start.trained_on.adding(own_images)
+
+    def build_task(self) -> ReidTask:
+        return ReidTask(self.config, self.data, self.sampler, self.preprocessing, self.devices)
+
+    def hooks(self) -> dict[str, Any]:
+        validate = self._validate if self.data.validation else None
+        return {"validate_every_epochs": self.config.validation.every_epochs, "validate": validate}
+
+    def evaluate(self) -> list[Result]:
+        model = load_run(self.folder.path, self.config, len(self.devices.local))
+        if self.progress.validation:
+            log.info("step %d is the best by validation mAP, and is the run's model", model.step)
+        results = [score_embeddings(embed_test_set(model, s), Scoring(diagnose=True)) for s in self.data.test]
+        for row, scores in enumerate(self.folder.record()["before_training"]):
+            results[row] = results[row].adding(before_training=scores)
+        if results:
+            # Run folders get passed around as models, so only drawn people are pictured in them.
+            drawn = [test_set for test_set in self.data.test if test_set.dataset.origin == "demo"]
+            write_outputs([self.folder.path / "results.json", self.folder.path / "report.html"], results, drawn)
+        return results
+
+    def scores_before_training(self, variables: Tree) -> list[dict[str, float]]:
+        before = self._score(variables, self.data.test if self.config.run.score_before_training else [])
+        for test_set, scores in zip(self.data.test, before, strict=False):
+            log.info("before training, on %s: rank-1 %.1f, mAP %.1f", test_set.name, scores["rank1"], scores["map"])
+        return before
+
+    def describe_model(self) -> None:
+        source_paths = store_sources(self.folder.path, self.data.sources, self.data.digests())
+        self.folder.describe(self.architecture, self.preprocessing, self.data.labels(), self.trained_on, source_paths)
+
+    def _score(self, variables: Tree, test_sets: list[TestSet]) -> list[dict[str, float]]:
+        model = Model(
+            self.architecture,
+            self.preprocessing,
+            variables,
+            sources=Sources(self.data.sources),
+            precision=self.config.precision,
+            device_count=len(self.devices.local),
+        )
+        results = [score_embeddings(embed_test_set(model, s, cache=False), Scoring()) for s in test_sets]
+        return [{metric: result[metric] for metric in METRICS} for result in results]
+
+    def _validate(self, variables: Tree) -> dict[str, float]:
+        scores = self._score(variables, self.data.validation)
+        return {metric: float(np.mean([row[metric] for row in scores])) for metric in METRICS}
+
+
+def load_run(folder: Path, config: ConfigDict, devices: int | None) -> Model:
+    """The model, with its config's precision and precomputed inputs."""
+    return load(
+        folder, precision=config.precision, devices=devices, edges=config.data.edges, keypoints=config.data.keypoints
+    )
+
+
+def check_scoring(data: RunData, trained_on: TrainedOn) -> None:
+    """Refuses leaks, and test sets in which no query can match."""
+    for test_set in (*data.validation, *data.test):
+        trained_on.refuse_leak(test_set)
+        require_a_match(test_set, test_set.protocol)
+    for validation in data.validation:
+        selected_on = TrainedOn().adding(
+            [(validation.dataset.origin, part) for part in (validation.query, validation.gallery)]
+        )
+        for test_set in data.test:
+            if leaked := selected_on.leaked_identities(test_set):
+                raise ReidError(
+                    f"{len(leaked):,} identities, such as {leaked[0]}, are in both the validation and the test split "
+                    f"of {test_set.name}, so the checkpoint would be chosen on test data. Keep each in one split."
+                )
