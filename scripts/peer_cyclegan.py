@@ -92,7 +92,7 @@ class CycleGan:
         judge.requires_grad_(False)
         with self._mixed:
             fakes = {domain: make[domain](real[other]) for domain, other in OTHER.items()}
-            loss = sum((judge[domain](fakes[domain]).float() - 1).square().mean() for domain in OTHER)
+            loss: Any = sum((judge[domain](fakes[domain]).float() - 1).square().mean() for domain in OTHER)
             for domain, other in OTHER.items():
                 loss += weights.cycle * functional.l1_loss(make[domain](fakes[other]), real[domain])
                 if weights.identity:

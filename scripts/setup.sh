@@ -9,6 +9,7 @@ if [[ ! -f .venv/installed || $(<.venv/installed) != "$wanted" ]]; then
     "${PYTHON:-python3}" -m venv .venv
     .venv/bin/python -m pip install --quiet --constraint constraints.txt uv
     .venv/bin/uv pip install --quiet --python .venv --constraint constraints.txt --editable '.[dev]'
+    .venv/bin/uv pip install --quiet --python .venv --no-deps jax2onnx==0.20.0  # It would downgrade Orbax.
     echo "$wanted" > .venv/installed
 fi
 

@@ -36,6 +36,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
         SHARES_SCENE_WITH: Datasets from which transfer to this one is unfairly easy.
         EXTRA_FEATURES: Fields beyond the schema, which `extra_labels` fills.
         release: None for a generated dataset.
+        reference: For a user's builder, its FILE.py:NAME. Data that another `code_digest` prepared is out of date.
         official_counts: By split. A copy that differs is refused, if COUNTS_ARE_VERIFIED.
     """
 
@@ -51,6 +52,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
     EXTRA_FEATURES: ClassVar[Mapping[str, Any]] = {}
     release: sources.Release | None = None
     official_counts: Mapping[str, counts.Count] = {}
+    reference = code_digest = ""
 
     def __init__(self, *, file_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(file_format=file_format or "array_record", **kwargs)
@@ -78,7 +80,10 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
     @property
     def typed_name(self) -> str:
         is_default = not self.builder_config or self.builder_config is self.BUILDER_CONFIGS[0]
-        return self.name if is_default else f"{self.name}/{self.builder_config.name}"
+        return self.reference or (self.name if is_default else f"{self.name}/{self.builder_config.name}")
+
+    def is_current(self) -> bool:
+        return self.is_prepared() and self.provenance().get("code", "") == self.code_digest
 
     @property
     def manual_folder(self) -> Path:
@@ -86,7 +91,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
 
     def is_at_hand(self) -> bool:
         """Whether it can be opened with no download."""
-        return self.is_prepared() or not self.release or bool(self.release.find_in(self.manual_folder))
+        return self.is_current() or not self.release or bool(self.release.find_in(self.manual_folder))
 
     def how_to_get(self, manual_folder: Path | None = None) -> str:
         if not self.release:
@@ -116,7 +121,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
         manual = Path(config.manual_dir or (Path(download_dir) / "manual" if download_dir else self.manual_folder))
         given = [Path(p).expanduser().resolve() for p in ([source] if isinstance(source, str | Path) else source or ())]
         force = config.download_mode.overwrite_dataset
-        if self.is_prepared() and not (given or force or (self.release and self.release.find_in(manual))):
+        if self.is_current() and not (given or force or (self.release and self.release.find_in(manual))):
             return
 
         scratch = Path(self.data_dir_root).resolve() / ".preparing" / self.info.full_name.replace("/", "-")
@@ -128,7 +133,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
                 if self.release:
                     root, given = self._find_files(self.release, given, manual.resolve(), scratch)
                     self._prepare(root, ", ".join(map(str, given)), scratch, force)
-                elif force or not self.is_prepared():
+                elif force or not self.is_current():
                     self._prepare(scratch, "generated", scratch, force)
             finally:
                 shutil.rmtree(scratch)
@@ -144,7 +149,8 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
             with contextlib.suppress(*([sources.IncompleteSourceError] if lacking else [])):
                 return sources.gather(found, release.layouts, scratch), found
         if not lacking:
-            raise ReidError(f"{self.typed_name} is not prepared. {self.how_to_get(manual)}")
+            state = "has been edited since it was prepared" if self.is_prepared() else "is not prepared"
+            raise ReidError(f"{self.typed_name} {state}. {self.how_to_get(manual)}")
         try:
             for file in lacking:
                 sources.download(file, scratch, manual)
@@ -155,6 +161,7 @@ class ReidBuilder(tfds.core.GeneratorBasedBuilder):
 
     def _prepare(self, root: Path, source: str, scratch: Path, force: bool) -> None:
         listing, described = self.list_examples(root), self.describe_copy(root)
+        described |= {"code": self.code_digest} if self.code_digest else {}
         is_sample = counts.is_sample(listing, self.official_counts, self.COUNTS_ARE_VERIFIED, self.typed_name, source)
         if self.is_prepared() and not force:
             if _fingerprint(_index(listing), described) == self.provenance()["fingerprint"]:

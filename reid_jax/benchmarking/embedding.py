@@ -3,25 +3,17 @@
 import numpy as np
 
 from reid_jax.benchmarking.embedding_cache import cached_embeddings
-from reid_jax.data.records import OPTIONAL_LABELS, Records, TestSet
+from reid_jax.data.records import Records, TestSet
 from reid_jax.errors import ReidError
 from reid_jax.evaluation.embeddings import Embeddings, checked_vectors
-from reid_jax.evaluation.labels import Labels, Matcher
+from reid_jax.evaluation.labels import Matcher
 from reid_jax.evaluation.protocols import Protocol
 from reid_jax.retrieval.model import Model
 
 
-def labels_of(test_set: TestSet) -> tuple[Labels, Labels]:
-    def side(records: Records, keys: np.ndarray) -> Labels:
-        known = {label: column for label in OPTIONAL_LABELS if np.any((column := getattr(records, label)) != "")}
-        return Labels(records.identity, key=keys, time=records.time if (records.time >= 0).all() else None, **known)
-
-    return side(test_set.query, test_set.keys[0]), side(test_set.gallery, test_set.keys[1])
-
-
 def require_a_match(test_set: TestSet, protocol: Protocol) -> None:
     try:
-        Matcher(*labels_of(test_set), protocol).require_a_match()
+        Matcher(*test_set.labels(), protocol).require_a_match()
     except ReidError as error:
         raise ReidError(f"{test_set.name}: {error}") from error
 
@@ -47,4 +39,4 @@ def embed_test_set(model: Model, test_set: TestSet, *, flip: bool = False, cache
         "unfair": bool(model.trained_on.among(test_set.dataset.shares_scene_with)),
         **model.modality_kinds(),
     }
-    return Embeddings(query, gallery, *labels_of(test_set), test_set.protocol, origin)
+    return Embeddings(query, gallery, *test_set.labels(), test_set.protocol, origin)

@@ -16,7 +16,7 @@ from reid_jax.errors import ReidError
 from reid_jax.evaluation.results import Result
 from reid_jax.evaluation.scoring import Scoring, score_embeddings
 from reid_jax.reports.outputs import check_outputs, needs_diagnosis, write_outputs
-from reid_jax.retrieval.model import Model, load
+from reid_jax.retrieval.model import Model, load, split_step
 from reid_jax.training.model_folder import ModelFolder
 
 Name = str | Path
@@ -98,9 +98,9 @@ def _listed(value: Any) -> list[Any]:
 def _checkpoints(model: Name | Model, all_steps: bool) -> list[_Checkpoint]:
     if isinstance(model, Model):
         return [_Checkpoint(model, model.step)]
-    name, _, step = str(model).rpartition("@")
-    if name and step.isdecimal() and not Path(model).exists():
-        return [_Checkpoint(str(Path(name)), int(step))]
+    name, step = split_step(model)
+    if step is not None:
+        return [_Checkpoint(str(Path(name)), step)]
     folder = ModelFolder(Path(model).expanduser())
     try:
         steps: Sequence[int | None] = folder.steps() if all_steps else [folder.selected_step()]

@@ -5,14 +5,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from reid_jax.cli import cache, data, evaluate, import_weights, score, study, train, translate
+from reid_jax.cli import cache, data, evaluate, import_weights, score, search, study, train, translate, use
 from reid_jax.errors import ReidError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="reid", description="Train and benchmark re-identification models.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, evaluate, score, study, data, import_weights, translate, cache):
+    for module in (train, evaluate, score, study, data, import_weights, search, use, translate, cache):
         module.register(commands)
     options, rest = parser.parse_known_args(arguments)
     if rest and "overrides" not in options:

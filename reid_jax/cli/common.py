@@ -9,6 +9,7 @@ from reid_jax.errors import ReidError
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 DATASET_HELP = "a builder's name, an image folder or a CSV manifest"
+MODEL_HELP = "a run folder or an imported model; MODEL@STEP picks a checkpoint"
 
 
 def add_command(
@@ -23,6 +24,11 @@ def add_command(
     return parser
 
 
+def add_images(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("images", nargs="+", metavar="IMAGES", help="image files, folders, manifests or builders")
+    parser.add_argument("--split", help="of each dataset, such as gallery or test; default: all of it")
+
+
 def add_device_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="auto: bfloat16 on accelerators"
@@ -32,6 +38,10 @@ def add_device_options(parser: argparse.ArgumentParser) -> None:
 
 def add_loading_options(parser: argparse.ArgumentParser) -> None:
     add_device_options(parser)
+    add_modality_options(parser)
+
+
+def add_modality_options(parser: argparse.ArgumentParser) -> None:
     for modality in ("edges", "keypoints"):
         parser.add_argument(f"--{modality}", metavar="PATH", help="for a model that was trained on precomputed ones")
 

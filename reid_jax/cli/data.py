@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from reid_jax.cli.common import DATASET_HELP, Commands, add_command, show
+from reid_jax.errors import ReidError
 
 
 def register(commands: Commands) -> None:
-    group = commands.add_parser("data", help="List, prepare and count datasets.")
+    group = commands.add_parser("data", help="List, prepare, count and audit datasets.")
     actions = group.add_subparsers(required=True, metavar="ACTION")
     add_command(actions, "list", list_builders)
     parser = add_command(actions, "prepare", prepare)
@@ -26,6 +27,9 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="draw the counts by camera, hour and month as a .png, .svg or .pdf"
     )
+    parser = add_command(actions, "check", check)
+    parser.add_argument("dataset", metavar="DATASET", help=DATASET_HELP)
+    parser.add_argument("--images-per-identity", type=int, default=4, metavar="K", help="of a batch; default: 4")
 
 
 def list_builders(options: argparse.Namespace) -> None:
@@ -60,3 +64,14 @@ def stats(options: argparse.Namespace) -> None:
         draw_statistics(dataset, options.output)
     counts = {split: records.counts() for split, records in dataset.splits.items()}
     show(options, counts, plain_table([{"split": split, **row} for split, row in counts.items()]))
+
+
+def check(options: argparse.Namespace) -> None:
+    """Look for unreadable images, duplicates, leaks, queries without a match and small identities."""
+    import reid_jax
+    from reid_jax.reports.audit import audit_text
+
+    audit = reid_jax.check_data(options.dataset, images_per_identity=options.images_per_identity)
+    show(options, audit, audit_text(audit))
+    if audit["faults"]:
+        raise ReidError(f"{audit['dataset']} has faults. Mend them before training.")

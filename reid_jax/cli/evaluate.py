@@ -2,16 +2,22 @@
 
 import argparse
 
-from reid_jax.cli.common import DATASET_HELP, Commands, add_command, add_loading_options, loading_options, show
+from reid_jax.cli.common import (
+    DATASET_HELP,
+    MODEL_HELP,
+    Commands,
+    add_command,
+    add_loading_options,
+    loading_options,
+    show,
+)
 from reid_jax.cli.scoring import add_scoring_options, scoring_options
 from reid_jax.errors import ReidError
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", evaluate)
-    parser.add_argument(
-        "models", nargs="+", metavar="MODEL", help="a run folder or an imported model; MODEL@STEP picks a checkpoint"
-    )
+    parser.add_argument("models", nargs="+", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--on", action="append", required=True, metavar="DATASET", help=f"{DATASET_HELP}; repeatable")
     parser.add_argument("--split", choices=("test", "val"), default="test")
     parser.add_argument("--all-steps", action="store_true", help="score every kept checkpoint")

@@ -6,16 +6,15 @@ from collections.abc import Callable
 from ml_collections import ConfigDict
 
 from reid_jax.config.defaults import default_config
-from reid_jax.config.overrides import flatten
+from reid_jax.config.overrides import OPEN_SECTION, flatten
 from reid_jax.data.images import INTERPOLATIONS
 from reid_jax.data.modalities import MODALITIES
 from reid_jax.errors import ReidError, unknown
-from reid_jax.models.backbones import BACKBONES
+from reid_jax.models.backbones import BACKBONES, find_backbone
 from reid_jax.models.network import HEADS, NECKS, POOLINGS
 from reid_jax.runtime import PRECISIONS
 
 CHOICES = {
-    "model.backbone": BACKBONES,
     "model.pooling": POOLINGS,
     "model.neck": NECKS,
     "model.head": HEADS,
@@ -53,7 +52,8 @@ def check(config: ConfigDict) -> None:
         if key in CHOICES and value not in CHOICES[key]:
             raise unknown(key, value, CHOICES[key])
         low, high = RANGES.get(key, (0, math.inf))
-        if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
+        is_own = key.startswith(OPEN_SECTION)
+        if isinstance(value, int | float) and not is_own and not (low <= value <= high and math.isfinite(value)):
             bounds = f"from {low} to {high}" if key in RANGES else "finite and not negative"
             raise ReidError(f"{key} is {value}, but it must be {bounds}.")
 
@@ -69,6 +69,9 @@ def _reid_conflicts(config: ConfigDict) -> dict[str, object]:
         "batch_size is 1, but batch normalisation needs at least 2.": config.batch_size < 2,
         "loss.clothes.after_epochs leaves the loss no epoch. Lower it.": config.loss.clothes.weight
         and config.loss.clothes.after_epochs >= config.epochs,
+        "loss.custom has a weight but no function. Name one like my_file.py:NAME.": (
+            config.loss.custom.weight and not config.loss.custom.function
+        ),
         "loss.clothes cannot be the only loss.": not any(
             loss.weight for name, loss in config.loss.items() if name != "clothes"
         )
@@ -111,7 +114,10 @@ def _model_conflicts(model: ConfigDict) -> dict[str, object]:
     defaults, weights = default_config().model, model.modality_weights
     image_count = sum(modality != "keypoints" for modality in model.modalities)
     # Recipes set last_stride whatever their backbone, so it is let pass.
-    foreign = {o for b in BACKBONES.values() for o in b.options} - {*BACKBONES[model.backbone].options, "last_stride"}
+    foreign = {o for b in BACKBONES.values() for o in b.options} - {
+        *find_backbone(model.backbone).options,
+        "last_stride",
+    }
     return {
         f"{model.backbone} has no model.{option}.": model[option] != defaults[option] for option in sorted(foreign)
     } | {

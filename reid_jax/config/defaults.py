@@ -33,7 +33,7 @@ def _reid() -> dict[str, Any]:
         "epochs": 30,
         "batch_size": 64,  # Over all devices.
         "data": {
-            "train": (),  # Builders' names, image folders or CSV manifests.
+            "train": (),  # Builders' names, image folders, CSV manifests, or your own FILE.py:NAME.
             "test": (),  # Empty: the test splits of the training datasets. ("none",): no testing.
             "pool_splits": False,  # Train on all splits of the training datasets, test identities included.
             "multi_camera_only": False,  # Leave out identities that only one camera saw, if there are cameras.
@@ -59,7 +59,7 @@ def _reid() -> dict[str, Any]:
             "hue": 0.0,  # Fraction of the circle, each way.
         },
         "model": {
-            "backbone": "resnet50",
+            "backbone": "resnet50",  # Or your own, as FILE.py:NAME.
             # "default" (the backbone's published weights), "none", a hub name, a file or a model folder.
             "weights": "default",
             "last_stride": 1,  # For ResNets and DenseNets. The published classifiers have 2.
@@ -83,6 +83,8 @@ def _reid() -> dict[str, Any]:
             "centre": {"weight": 0.0, "learning_rate": 0.5},  # The centres have their own plain SGD.
             "capsule": {"weight": 0.0},  # Adds ReIDCaps's capsule layers, and their margin loss.
             "clothes": {"weight": 0.0, "after_epochs": 25},  # The clothes-adversarial loss, CAL.
+            # Your own: FILE.py:NAME, which is called with the network's outputs, the labels and any `options`.
+            "custom": {"weight": 0.0, "function": "", "options": {}},
         },
         "optimizer": {
             "name": "adam",  # "adam" and "sgd" add decay to the gradient; "adamw" decouples it.

@@ -1,6 +1,7 @@
 """Changing a config by dotted keys, and comparing two."""
 
 import ast
+import contextlib
 import difflib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -8,7 +9,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from reid_jax.errors import ReidError, unknown
+from reid_jax.user_code import is_reference, split
 
+OPEN_SECTION = "loss.custom.options."  # Its keys are the user's own.
 NUMBER_LISTS = ("schedule.milestones", "model.modality_weights")
 
 
@@ -26,6 +29,10 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> None:
     """Sets dotted keys. Text is read as the type of the setting, as it comes from a command line."""
     current = flatten(config)
     for key, value in values.items():
+        if key.startswith(OPEN_SECTION) and "loss.custom.weight" in current:
+            with config.unlocked(), config.ignore_type():
+                config.loss.custom.options[key.removeprefix(OPEN_SECTION)] = _literal(value)
+            continue
         if key not in current:
             # The right name in the wrong section is as common as a typo.
             leaves = {known.rpartition(".")[2]: known for known in current}
@@ -56,6 +63,14 @@ _KINDS = {
 }
 
 
+def _literal(value: Any) -> Any:
+    with contextlib.suppress(ValueError, SyntaxError):
+        return (
+            ast.literal_eval({"true": "True", "false": "False"}.get(value, value)) if isinstance(value, str) else value
+        )
+    return value
+
+
 def _parse(text: str, kind: type, of_numbers: bool) -> Any:
     if kind is bool:
         return bool(("false", "true", "0", "1").index(text.lower()) % 2)
@@ -69,8 +84,12 @@ def _parse(text: str, kind: type, of_numbers: bool) -> Any:
 
 
 def differences(before: ConfigDict, after: ConfigDict) -> dict[str, tuple[Any, Any]]:
-    old, new = flatten(before), flatten(after)
-    return {key: (old[key], new[key]) for key in new if old[key] != new[key]}
+    """A user's file may move, so only the name in it counts here."""
+    old, new = (
+        {key: split(value)[1] if is_reference(value) else value for key, value in flatten(config).items()}
+        for config in (before, after)
+    )
+    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
 
 
 def replace_data(config: ConfigDict, datasets: Sequence[str], overridden: Collection[str]) -> None:

@@ -1,7 +1,6 @@
 """Recipes: Python files whose `get_config()` returns a config."""
 
 import runpy
-import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from ml_collections import ConfigDict
 from reid_jax.config.defaults import default_config
 from reid_jax.config.overrides import flatten, override
 from reid_jax.errors import ReidError, unknown
+from reid_jax.user_code import located
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the recipes inside the package; a checkout has them beside it.
@@ -33,8 +33,7 @@ def run_file(kind: str, name: str | Path, function: str) -> Any:
     try:
         return runpy.run_path(str(path)).get(function, lambda: None)()
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        raise ReidError(f"{path}{f', line {lines[-1]}' if lines else ''}: {error}") from error
+        raise located(error, path) from error
 
 
 def recipe(name: str | Path | None = None, *, task: str = "reid") -> ConfigDict:

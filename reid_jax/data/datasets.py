@@ -1,26 +1,54 @@
 """Opening whatever a user calls a dataset. TFDS takes a second to import, so paths do without it."""
 
+import dataclasses
 from pathlib import Path
 
+from reid_jax import user_code
+from reid_jax.console import log
 from reid_jax.data.folders import read_folder
 from reid_jax.data.images import find_images
 from reid_jax.data.manifests import read_manifest
 from reid_jax.data.records import Dataset
+from reid_jax.data.user_files import USER_SPLITS, dataset_of_files
 from reid_jax.errors import ReidError
 
 BUILDER_PREFIX = "builder:"
 
 
-def open_dataset(name: str | Path) -> Dataset:
-    """Opens a builder's name, an image folder or a CSV manifest."""
+def open_dataset(name: str | Path, announce: bool = True) -> Dataset:
+    """Opens a builder's name, an image folder, a CSV manifest, or a user's FILE.py:NAME."""
+    dataset = _open(name)
+    if announce and dataset.is_split_by_hash:
+        log.info("%s has no splits, so a hash of each identity holds out about a quarter for testing", name)
+    return dataset
+
+
+def _open(name: str | Path) -> Dataset:
     if not _is_path(name):
         from reid_jax.data import prepared
 
-        return prepared.read_prepared(str(name).removeprefix(BUILDER_PREFIX))
+        name = str(name).removeprefix(BUILDER_PREFIX)
+        return _listed_by(name) if prepared.is_function(name) else prepared.read_prepared(name)
     path = Path(name).expanduser()
     if not path.exists():
         raise ReidError(f"There is no file or folder {name}.")
     return read_manifest(path) if path.is_file() else read_folder(path)
+
+
+def _listed_by(reference: str) -> Dataset:
+    """The dataset of a function that yields `ImageFile`s."""
+    list_images = user_code.load(reference)
+    try:
+        listed = [dataclasses.replace(image, path=str(Path(image.path).resolve())) for image in list_images()]
+    except Exception as error:
+        raise user_code.located(error, user_code.split(reference)[0]) from error
+    splits = {image.split for image in listed}
+    if not listed or not (splits == {""} or splits <= set(USER_SPLITS)) or not all(i.identity for i in listed):
+        raise ReidError(
+            f"{reference} must yield some images, each with an identity. Either none has a split, or each has one of "
+            f"{', '.join(USER_SPLITS)}."
+        )
+    return dataset_of_files(Path(reference).expanduser(), listed)
 
 
 def why_unavailable(name: str) -> str | None:
@@ -29,6 +57,8 @@ def why_unavailable(name: str) -> str | None:
         return None if Path(name).expanduser().exists() else "There is no such file or folder."
     from reid_jax.data import prepared
 
+    if prepared.is_function(name):
+        return None
     builder = prepared.find_builder(name.removeprefix(BUILDER_PREFIX))
     if builder.is_at_hand():
         return None
@@ -37,6 +67,8 @@ def why_unavailable(name: str) -> str | None:
 
 
 def _is_path(name: str | Path) -> bool:
+    if user_code.is_reference(str(name)):
+        return False
     if isinstance(name, Path) or name.startswith(("/", ".", "~")) or Path(name).suffix.lower() in (".csv", ".tsv"):
         return True
     if not name or not Path(name).exists():

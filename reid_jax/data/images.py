@@ -23,6 +23,12 @@ MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 
 
+class UnreadableImageError(ReidError):
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"Cannot read the image {name}: {cause}. Replace or remove it.")
+        self.cause = cause
+
+
 class Decoder(Protocol):
     """Makes one of a network's inputs from an upright RGB image."""
 
@@ -73,16 +79,16 @@ def find_images(folder: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def _opened(content: bytes, name: str) -> Iterator[Image.Image]:
+def _opened(content: bytes | Image.Image, name: str) -> Iterator[Image.Image]:
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-            yield image
+        image = Image.open(io.BytesIO(content), formats=_FORMATS) if isinstance(content, bytes) else content
+        if not 0 < image.width * image.height <= MAX_PIXELS:
+            raise ValueError(f"it has no pixels, or more than {MAX_PIXELS:,} pixels")
+        yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         unrecognised = isinstance(error, Image.UnidentifiedImageError)
         cause = "it is not a JPEG, PNG, BMP, WebP or TIFF file" if unrecognised else error
-        raise ReidError(f"Cannot read the image {name}: {cause}. Replace or remove it.") from error
+        raise UnreadableImageError(name, str(cause)) from error
 
 
 def check_image(content: bytes, name: str) -> None:
@@ -90,11 +96,12 @@ def check_image(content: bytes, name: str) -> None:
         image.load()
 
 
-def upright(content: bytes, name: str) -> Image.Image:
+def upright(content: bytes | Image.Image, name: str) -> Image.Image:
     """As RGB, and turned as its EXIF tag says."""
     with _opened(content, name) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return as_rgb(image)
+        own = image if isinstance(content, bytes) else image.copy()
+        ImageOps.exif_transpose(own, in_place=True)
+        return as_rgb(own)
 
 
 def decode_all(images: Iterable[tuple[Image.Image, str]], decoders: Mapping[str, Decoder]) -> Inputs:

@@ -1,5 +1,6 @@
 """Reading a TFDS builder's data as a dataset."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
+from reid_jax import user_code
 from reid_jax.data.records import OPTIONAL_LABELS, SPLITS, Dataset, Records
 from reid_jax.errors import ReidError, unknown
 from reid_jax.evaluation.protocols import Trials
@@ -15,6 +17,8 @@ from tfds_builders import BUILDERS, ReidBuilder, schema
 
 def find_builder(name: str) -> ReidBuilder:
     """The builder for a name such as `market1501` or `demo/night`."""
+    if user_code.is_reference(name):
+        return _user_builder(name)
     family, _, config = name.partition("/")
     if family not in BUILDERS:
         raise ReidError(f"There is no file or folder {name}. {unknown('dataset', family, BUILDERS)}")
@@ -24,6 +28,31 @@ def find_builder(name: str) -> ReidBuilder:
         raise unknown(
             "dataset", name, [family, *(f"{family}/{c}" for c in BUILDERS[family].builder_configs)]
         ) from error
+
+
+def is_function(name: str) -> bool:
+    """Whether it names a user's function that lists image files, and not a builder."""
+    return user_code.is_reference(name) and not isinstance(_user_object(name), type)
+
+
+def is_prepared_bundled(name: str) -> bool:
+    with contextlib.suppress(ReidError):
+        return not user_code.is_reference(name) and find_builder(name).is_prepared()
+    return False
+
+
+def _user_object(reference: str) -> Any:
+    with tfds.core.registered.skip_registering():  # TFDS would refuse an edited file's second class of one name.
+        return user_code.load(reference)
+
+
+def _user_builder(reference: str) -> ReidBuilder:
+    kind = _user_object(reference)
+    if not (isinstance(kind, type) and issubclass(kind, ReidBuilder)) or kind.name in BUILDERS:
+        raise ReidError(f"To be prepared, {reference} must be a ReidBuilder whose name no bundled builder has.")
+    builder = kind()
+    builder.reference, builder.code_digest = reference, user_code.code_digest(reference)
+    return builder
 
 
 def describe_builders() -> list[dict[str, Any]]:
@@ -56,7 +85,7 @@ def prepare(name: str, sources: Sequence[Path] = ()) -> ReidBuilder:
 
 def read_prepared(name: str) -> Dataset:
     builder = find_builder(name)
-    if not builder.is_prepared():
+    if not builder.is_current():
         builder.download_and_prepare()
     splits, junk_counts = {}, {}
     for split in (split for split in SPLITS if split in builder.info.splits):

@@ -14,6 +14,7 @@ from reid_jax.arrays import Inputs, Strings
 from reid_jax.data import images
 from reid_jax.data.prefetch import prefetched
 from reid_jax.errors import ReidError, unknown
+from reid_jax.evaluation.labels import Labels
 from reid_jax.evaluation.protocols import Protocol
 
 SPLITS = ("train", "train_extra", "query", "gallery", "val_query", "val_gallery")
@@ -146,6 +147,7 @@ class Dataset:
     may_show_pictures: bool = True
     shares_people_with: tuple[str, ...] = ()
     shares_scene_with: tuple[str, ...] = ()
+    is_split_by_hash: bool = False
 
     def was_generated_from(self, other: "Dataset") -> bool:
         if "train" not in self.splits or not (made_from := self.splits["train"].source_digest).all():
@@ -192,6 +194,15 @@ class TestSet:
         both = Records.concatenated([self.gallery, self.query])
         names = both.name[both.originals()]
         return names[len(self.gallery) :], names[: len(self.gallery)]
+
+    def labels(self) -> tuple[Labels, Labels]:
+        """Of the queries and of the gallery, as the evaluator takes them."""
+
+        def side(records: Records, keys: np.ndarray) -> Labels:
+            known = {label: column for label in OPTIONAL_LABELS if np.any((column := getattr(records, label)) != "")}
+            return Labels(records.identity, key=keys, time=records.time if (records.time >= 0).all() else None, **known)
+
+        return side(self.query, self.keys[0]), side(self.gallery, self.keys[1])
 
     @property
     def records(self) -> Records:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_jax.console import log
 from reid_jax.data.digests import file_digests
 from reid_jax.data.records import OPTIONAL_LABELS, SPLITS, TEST_SPLITS, Dataset, Records, is_held_out
 from reid_jax.errors import ReidError, some_of
@@ -22,6 +21,8 @@ JUNK = "-1"
 
 @dataclasses.dataclass(slots=True)
 class ImageFile:
+    """An image and its labels, as a manifest's row has them. The empty string means unknown."""
+
     path: str
     identity: str
     camera: str = ""
@@ -33,34 +34,38 @@ class ImageFile:
     source_digest: int = 0
 
     def __post_init__(self) -> None:
-        # macOS writes "é" as two characters, and most other software as one.
-        for label in ("identity", *OPTIONAL_LABELS):
-            setattr(self, label, unicodedata.normalize("NFC", getattr(self, label)))
+        for label in ("identity", *OPTIONAL_LABELS, "view", "split"):
+            setattr(self, label, normalised_label(str(getattr(self, label))))
 
 
-def dataset_of_files(source: Path, listed: Sequence[ImageFile]) -> Dataset:
-    # Sorted, so that the order of a listing never changes a run.
-    listed = sorted(listed, key=lambda image: (image.identity, image.path))
-    origin = str(source.resolve())
+def normalised_label(text: str) -> str:
+    """macOS writes "é" as two characters, and most other software as one."""
+    return unicodedata.normalize("NFC", text)
+
+
+def records_of_files(listed: Sequence[ImageFile], origin: str | None) -> Records:
+    """Digests are remembered under `origin`, if there is one."""
     paths = [image.path for image in listed]
     if garbled := [ascii(path) for path in paths if re.search("[\udc80-\udcff]", path)]:
         raise ReidError(f"These paths are not UTF-8: {some_of(garbled)}. Rename them.")
-
-    def column(name: str) -> np.ndarray:
-        return np.array([getattr(image, name) for image in listed])
-
-    records = Records(
+    labels = ("identity", *OPTIONAL_LABELS, "view", "is_distractor")
+    return Records(
         read_rows=lambda rows: [Path(paths[row]).read_bytes() for row in rows],
         row=np.arange(len(listed)),
         name=np.array(paths),
         digest=file_digests(paths, origin),
         source_digest=np.array([image.source_digest for image in listed], np.uint64),
         time=np.full(len(listed), -1),
-        **{name: column(name) for name in ("identity", *OPTIONAL_LABELS, "view", "is_distractor")},
+        **{label: np.array([getattr(image, label) for image in listed]) for label in labels},
     )
-    split = column("split")
-    if (split == "").all():
-        log.info("%s has no splits, so a hash of each identity holds out about a quarter for testing", source)
+
+
+def dataset_of_files(source: Path, listed: Sequence[ImageFile]) -> Dataset:
+    # Sorted, so that the order of a listing never changes a run.
+    listed = sorted(listed, key=lambda image: (image.identity, image.path))
+    origin = str(source.resolve())
+    records, split = records_of_files(listed, origin), np.array([image.split for image in listed])
+    if is_unsplit := bool((split == "").all()):
         is_test = is_held_out(records.identity, TEST_FRACTION, "test") | records.is_distractor
         split = np.where(is_test, "test", "train")
 
@@ -78,4 +83,5 @@ def dataset_of_files(source: Path, listed: Sequence[ImageFile]) -> Dataset:
         splits.setdefault(query, splits[gallery])
 
     protocol = default_protocol(has_cameras=bool((records.camera != "").any()))
-    return Dataset(str(source), origin, protocol, {s: splits[s] for s in SPLITS if s in splits}, junk_counts)
+    ordered = {name: splits[name] for name in SPLITS if name in splits}
+    return Dataset(str(source), origin, protocol, ordered, junk_counts, is_split_by_hash=is_unsplit)

@@ -1,5 +1,6 @@
 """Distances between queries and a gallery, one tile at a time. No Q×G matrix ever exists."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -108,7 +109,8 @@ def _squared_distances(query: Array, query_lengths: Array, gallery: Array, galle
 class Distances:
     """Squared distances in `Space`, from blocks of queries to chunks of the gallery taken in `order`.
 
-    Padding is infinitely far away. A gallery that is too large for the device is streamed to it for each block.
+    Padding is infinitely far away. A gallery that is too large for the device is streamed to it for each block,
+    unless it is to be `resident`.
     """
 
     def __init__(
@@ -118,17 +120,25 @@ class Distances:
         distance: str,
         order: Int[np.ndarray, "G"],
         block_size: int | None = None,
+        resident: bool = False,
     ) -> None:
         self.space = Space.fitted(query, gallery, distance)
         self.order = order
         self.query_count = len(query)
         self._query, self._gallery = query, gallery
-        resident = 4 * gallery.size <= _gallery_budget()
+        resident |= 4 * gallery.size <= _gallery_budget()
         largest_block, largest_chunk = (1024, 8192) if on_cpu() else (4096, 32768)
         self.block_size = _even_part(len(query), block_size or (largest_block if resident else 4096))
-        self.chunk_size = _even_part(len(gallery), block_size or largest_chunk)
-        self.chunk_count = math.ceil(len(gallery) / self.chunk_size)
+        self.chunk_size = _even_part(len(order), block_size or largest_chunk)
+        self.chunk_count = math.ceil(len(order) / self.chunk_size)
         self._chunks: dict[int, tuple[Array, Array]] | None = {} if resident else None
+
+    def from_queries(self, query: Vectors) -> "Distances":
+        """From other queries, which share the gallery on the device. Blocks come in few sizes, to compile little."""
+        other = copy.copy(self)
+        other._query, other.query_count = query, len(query)
+        other.block_size = min(4 ** math.ceil(math.log2(len(query)) / 2), 256)
+        return other
 
     def tiles(self, queries: Int[np.ndarray, "B"]) -> Tile:
         """For at most `block_size` queries, the function from a chunk's number to its tile."""

@@ -16,7 +16,8 @@ GROUP = 32
 
 class Neighbours(NamedTuple):
     rows: Int[np.ndarray, "Q k"]  # Nearest first. Ties go to whichever comes first in `Distances.order`.
-    farthest: Float[np.ndarray, "Q"]  # The squared distance to the farthest item, in the input's units.
+    squared: Float[np.ndarray, "Q k"]  # Their squared distances, in the input's units.
+    farthest: Float[np.ndarray, "Q"]  # The squared distance to the farthest item.
 
 
 def row_digests(vectors: Vectors) -> UInt64[np.ndarray, "N"]:
@@ -26,7 +27,7 @@ def row_digests(vectors: Vectors) -> UInt64[np.ndarray, "N"]:
 
 def nearest(distances: Distances, k: int) -> Neighbours:
     k = min(k, len(distances.order))
-    rows, farthest = [], []
+    parts = []
     for start in range(0, distances.query_count, distances.block_size):
         queries = np.arange(start, min(start + distances.block_size, distances.query_count))
         tile, shape = distances.tiles(queries), (distances.block_size, k)
@@ -34,9 +35,10 @@ def nearest(distances: Distances, k: int) -> Neighbours:
         for number in range(distances.chunk_count):
             values = tile(number)
             best = _merge(*jax.block_until_ready(best), values, number * distances.chunk_size)
-        rows.append(distances.order[np.asarray(best[1])[: len(queries)]])
-        farthest.append(np.asarray(best[2], np.float64)[: len(queries)] / distances.space.scale**2)
-    return Neighbours(np.concatenate(rows), np.concatenate(farthest))
+        parts.append([np.asarray(column)[: len(queries)] for column in best])
+    squared, positions, farthest = map(np.concatenate, zip(*parts, strict=True))
+    unit = np.float64(distances.space.scale) ** 2
+    return Neighbours(distances.order[positions], squared / unit, farthest / unit)
 
 
 @jax.jit

@@ -18,7 +18,7 @@ def _torch_name(path: tuple[str, ...]) -> str:
 
 
 def _torch_axes(path: tuple[str, ...], rank: int) -> tuple[int, ...]:
-    return _KERNEL_AXES[rank] if path[-1] == "kernel" else tuple(range(rank))
+    return _KERNEL_AXES[rank] if path[-1] == "kernel" and rank in _KERNEL_AXES else tuple(range(rank))
 
 
 def part_of(variables: Tree, module: str) -> Tree:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from reid_jax.arrays import Inputs, Tree
 from reid_jax.data.images import Resize
 from reid_jax.data.modalities import blank_inputs, image_of
+from reid_jax.errors import ReidError
 from reid_jax.models import heads
 from reid_jax.models.backbones import find_backbone
 from reid_jax.models.capsules import Capsules
@@ -101,11 +102,13 @@ class Network(nn.Module):
         backbone = architecture.build_backbone(self.compute)
         with self.compute.full_precision():
             features = backbone(jnp.concatenate(images, -1).astype(self.compute.dtype), train and not frozen)
+        if not isinstance(features, Features) or features.map.ndim != 4:
+            raise ReidError("A backbone must return reid_jax.models.layers.Features, with a [B, H, W, C] map.")
         features = jax.tree.map(jnp.float32, jax.lax.stop_gradient(features) if frozen else features)
 
         pooled = self._pool(features)
         if "keypoints" in architecture.modalities:
-            pose = inputs["keypoints"].reshape(len(pooled), -1)
+            pose = inputs["keypoints"].reshape(pooled.shape[0], -1)
             for number, width in enumerate(KEYPOINT_WIDTHS, 1):
                 pose = layers.dense_unit(pose, f"keypoints{number}", width)
             pooled = jnp.concatenate([pooled, pose], -1)

@@ -81,7 +81,10 @@ def _training_plots(results: Sequence[Result]) -> dict[str, str]:
 
 def _thumbnail(test_set: TestSet, name: str) -> str:
     records = next(side for side in (test_set.query, test_set.gallery) if name in side.name)
-    content = records.read_rows(records.row[records.name == name].tolist())[0]
+    return picture_uri(records.read_rows(records.row[records.name == name].tolist())[0], name)
+
+
+def picture_uri(content: bytes, name: str) -> str:
     jpeg = io.BytesIO()
     thumbnail(content, name, THUMBNAIL_SIDE).save(jpeg, "JPEG", quality=80)
     return data_uri("image/jpeg", jpeg.getvalue())

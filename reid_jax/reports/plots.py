@@ -85,6 +85,31 @@ def cmc_panels(panels: Mapping[str, Mapping[tuple[str, str], Float[np.ndarray, "
         return _svg(figure)
 
 
+def threshold_plot(matches: Float[np.ndarray, "M"], non_matches: Float[np.ndarray, "N"], threshold: float) -> bytes:
+    """A PNG of the two kinds of pairs' similarities, and of the two kinds of error at every threshold."""
+    low, high = min(matches.min(), non_matches.min()), max(matches.max(), non_matches.max())
+    kinds = {"different identities": non_matches, "the same identity": matches}
+    counts = {kind: np.histogram(values, 400, (low - 1e-3, high + 1e-3)) for kind, values in kinds.items()}
+    with _figure(9, 3.2) as figure:
+        figure.set_layout_engine("constrained")
+        spread, errors = figure.subplots(1, 2)
+        for kind, (heights, edges) in counts.items():
+            spread.stairs(
+                100 * heights.reshape(-1, 8).sum(1) / heights.sum(), edges[::8], fill=True, alpha=0.6, label=kind
+            )
+        below = [100 * heights.cumsum() / heights.sum() for heights, _ in counts.values()]
+        errors.plot(edges[1:], np.where(below[0] < 100, 100 - below[0], np.nan), label="false matches")
+        errors.plot(edges[1:], np.where(below[1] > 0, below[1], np.nan), label="misses")
+        errors.set_yscale("log")
+        errors.yaxis.set_major_formatter("{x:g}")
+        errors.minorticks_off()
+        for axes, label in ((spread, "cosine similarity"), (errors, "threshold")):
+            axes.axvline(threshold, color="black", linestyle="--", linewidth=1, label=f"threshold {threshold:.3f}")
+            axes.set(xlabel=label, ylabel="share of pairs (%)")
+            axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+        return _saved(figure, "png", dpi=120)
+
+
 def scatter_plot(groups: Mapping[str, Float[np.ndarray, "N 2"]]) -> bytes:
     with _figure(6, 5) as figure:
         axes = figure.subplots()

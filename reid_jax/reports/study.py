@@ -60,6 +60,8 @@ def lines(section: Entry) -> list[dict[str, str]]:
                     heading: _scores(row[kind], target, section["figures"])
                     for target, heading in section["targets"].items()
                 }
+            for target, heading in section["targets"].items() if section.get("baseline") else ():
+                cells["mAP gain" + f" on {heading}" * (len(section["targets"]) > 1)] = _gain(row[kind].get(target))
             labels = {"": row["name"] if kind == "measured" else ""}
             rows.append(labels | ({"figures": kind} if any(r["published"] for r in section["rows"]) else {}) | cells)
     return rows
@@ -81,6 +83,8 @@ def legend(section: Entry) -> list[str]:
             key += [f"Published: {' / '.join(headings[:-1])}."] * any(row["published"] for row in section["rows"])
         key += [f"{name.title()}: {kinds}." for name in ("edges", "keypoints") if (kinds := _kinds(cells, name))]
         key += ["± is the standard deviation over seeds."] * any(cell and cell["spread"] for cell in cells)
+        gains = f"Gains are over '{section['baseline']}', with a 95% interval over seeds if there are several."
+        key += [gains] * bool(section["baseline"])
         key += ["* is unfair: a source has the target's scene."] * any(cell and cell["unfair"] for cell in cells)
         key += [f"{NOT_MEASURED} is not measured."] * (None in cells)
         notes.insert(0, " ".join(key))
@@ -123,6 +127,12 @@ def _image(name: str | None, figures: Mapping[str, bytes]) -> str | None:
 def _kinds(cells: Sequence[Entry | None], modality: str) -> str:
     results = [result for cell in cells if cell for result in cell.get("results", [])]
     return ", ".join(sorted({result[modality] for result in results if modality in result}))
+
+
+def _gain(cell: Entry | None) -> str:
+    if not (gain := (cell or {}).get("gain")):
+        return ""
+    return f"{gain['map']:+.1f}" + (" ({:+.1f} to {:+.1f})".format(*gain["interval"]) if gain["interval"] else "")
 
 
 def _count(counts: Entry | None, key: str) -> str:

@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
-from PIL import Image, ImageOps
+from PIL import Image
 
 from reid_jax import files, runtime
 from reid_jax.arrays import Inputs, Tree
@@ -41,6 +40,7 @@ class Model:
     precision: str = "auto"
     device_count: int | None = None
     sources: Sources = dataclasses.field(default_factory=Sources, repr=False)
+    folder: Path | None = None
 
     def __post_init__(self) -> None:
         self.dtype = runtime.compute_dtype(self.precision)
@@ -55,15 +55,19 @@ class Model:
 
         With `flip`, each embedding is the mean of the image's and its mirror image's.
         """
-        if isinstance(images, str | Path | Image.Image) or (isinstance(images, np.ndarray) and images.ndim == 3):
-            raise ReidError("embed takes a list of images, or an [N, H, W, 3] array. Write embed([image]).")
-        listed = list(images)
-        self._source_fingerprints([_name(image) for image in listed])  # Refuses names that are ambiguous.
+        listed = self.listed(images)
+        self._source_fingerprints([image_name(image) for image in listed])  # Refuses names that are ambiguous.
 
         def decode(start: int) -> Inputs:
             return decoding.decode_all(map(self._picture, listed[start : start + self._batch_size]), self._decoders)
 
         return self._embed(prefetched(decode, range(0, len(listed), self._batch_size)), len(listed), flip)
+
+    @staticmethod
+    def listed(images: Iterable[ImageLike]) -> list[ImageLike]:
+        if isinstance(images, str | Path | Image.Image) or (isinstance(images, np.ndarray) and images.ndim == 3):
+            raise ReidError("Give a list of images, or an [N, H, W, 3] array. For one image, write [image].")
+        return list(images)
 
     def embed_records(self, records: Records, *, flip: bool = False) -> Float[np.ndarray, "N D"]:
         self.input_fingerprint(records)
@@ -87,10 +91,22 @@ class Model:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes with whatever changes the embeddings: weights, preprocessing, precision or the network's code."""
-        inputs = {key: decoder.blank[None] for key, decoder in self._decoders.items()}
+        inputs = {key: blank[None] for key, blank in self.blank_inputs().items()}
         program = jax.jit(self.network.embed).lower(self.embedding_variables, inputs).as_text()
+        return files.fingerprint(program, self.identifier, jax.default_backend())
+
+    @functools.cached_property
+    def identifier(self) -> str:
+        """The same for the same weights and preprocessing on any machine. Indexes store it, so it must never change."""
         weights = [files.digest(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(self.embedding_variables)]
-        return files.fingerprint(program, weights, vars(self.preprocessing), jax.default_backend())
+        usual = vars(Architecture(""))  # A later release's new fields must not count.
+        shape = {key: value for key, value in vars(self.network.architecture).items() if value != usual[key]}
+        shape["backbone"] = Path(self.architecture.backbone).name
+        return files.fingerprint(weights, shape, dataclasses.astuple(self.preprocessing)[:5])
+
+    def blank_inputs(self) -> Inputs:
+        """For one image."""
+        return {key: decoder.blank for key, decoder in self._decoders.items()}
 
     @property
     def embedding_variables(self) -> Tree:
@@ -114,17 +130,30 @@ class Model:
         if isinstance(image, str | Path):
             content = Path(image).expanduser().read_bytes()
             self.sources.refuse_other_images(map(files.digest, [content]), [str(image)])
-            return decoding.upright(content, str(image)), _name(image)
+            return decoding.upright(content, str(image)), image_name(image)
         if not isinstance(image, Image.Image):
             array = np.asarray(image)
             if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
                 raise ReidError(f"An image array must be uint8 [H, W, 3] RGB, not {array.dtype} {list(array.shape)}.")
             image = Image.fromarray(array)
-        return decoding.as_rgb(ImageOps.exif_transpose(image)), ""
+        return decoding.upright(image, "that was given"), ""
 
 
-def _name(image: ImageLike) -> str:
-    return os.path.abspath(image) if isinstance(image, str | Path) else ""  # noqa: PTH100 (links are not followed)
+def image_name(image: ImageLike) -> str:
+    """A file's full path, as datasets have it: a link keeps its own name. Other images have none."""
+    if not isinstance(image, str | Path):
+        return ""
+    path = Path(image).expanduser()
+    return str(path.parent.resolve() / path.name)
+
+
+def save_embeddings(model: Model, records: Records, path: Path, flip: bool) -> None:
+    columns = {"names": records.name, "identities": records.identity, "cameras": records.camera}
+    known = {name: column for name, column in columns.items() if (column != "").any()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.replacing(path) as file:
+        embeddings = model.embed_records(records, flip=flip)
+        np.savez(file, embeddings=embeddings, model=model.identifier, allow_pickle=False, **known)
 
 
 @functools.cache
@@ -137,6 +166,12 @@ def _forward(network: Network, flip: bool, variables: Tree, inputs: Inputs) -> F
     return jax.numpy.mean(jax.numpy.stack([network.embed(variables, view) for view in views]), axis=0)
 
 
+def split_step(model: str | Path) -> tuple[str, int | None]:
+    """Of FOLDER or FOLDER@STEP."""
+    name, _, step = str(model).rpartition("@")
+    return (name, int(step)) if name and step.isdecimal() and not Path(model).exists() else (str(model), None)
+
+
 def load(
     model: str | Path,
     *,
@@ -146,7 +181,7 @@ def load(
     edges: str | Path | None = None,
     keypoints: str | Path | None = None,
 ) -> Model:
-    """Loads a run folder or an imported model.
+    """Loads a run folder or an imported model. FOLDER@STEP is another way to give `step`.
 
     Args:
         step: A kept checkpoint. By default, the best by validation if the run was validated, or else the last.
@@ -155,10 +190,12 @@ def load(
         edges: With `keypoints`, where those of the images are, for a model that was trained on precomputed ones.
     """
     runtime.set_up()
-    folder = ModelFolder(Path(model).expanduser())
+    name, named_step = split_step(model)
+    folder = ModelFolder(Path(name).expanduser())
+    step = next((s for s in (step, named_step) if s is not None), None)
     step = folder.selected_step() if step is None else step
     architecture, preprocessing = folder.architecture(), folder.preprocessing()
     given = {"edges": edges, "keypoints": keypoints}
     sources = restore_sources(folder.path, folder.source_paths(), architecture.modalities, preprocessing, given)
     stored = architecture, preprocessing, folder.variables(step), folder.trained_on()
-    return Model(*stored, name=str(model), step=step, precision=precision, device_count=devices, sources=sources)
+    return Model(*stored, name, step, precision, devices, sources, folder.path.resolve())

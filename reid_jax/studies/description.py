@@ -61,6 +61,7 @@ class Table:
         average: Add the mean over the targets, for rows that have them all.
         plot: Also draw each target's scores from row to row.
         ranks: Those shown, from 1, 5, 10 and 20.
+        baseline: The name of a row. The others get their gain in mAP over it, paired by seed.
     """
 
     title: str
@@ -72,6 +73,7 @@ class Table:
     average: bool = False
     plot: bool = False
     ranks: Sequence[int] = (1,)
+    baseline: str = ""
 
     def cells(self) -> Iterator[tuple[Row, str]]:
         """Every row that needs a run, with each of its targets."""

@@ -24,7 +24,7 @@ from reid_jax.retrieval.model import load
 from reid_jax.studies.description import AVERAGE, DomainMap, Row, Study, Table
 from reid_jax.training.reid_run import check_scoring
 from reid_jax.training.run_folder import identifying_settings
-from reid_jax.training.task import build_sampler, data_of
+from reid_jax.training.task import build_sampler, data_of, own_code
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +83,9 @@ class Plan:
             config = self.config_of(row, seed)
             new = Run(len(self._runs), row.name, config)
             runs.append(
-                self._runs.setdefault(files.fingerprint(identifying_settings(config), config.data.to_dict()), new)
+                self._runs.setdefault(
+                    files.fingerprint(identifying_settings(config), config.data.to_dict(), own_code(config)), new
+                )
             )
         return runs
 
@@ -115,6 +117,8 @@ class Plan:
     def _add_table(self, table: Table) -> None:
         if unknown := {t for row, _ in table.cells() for t in row.published} - {*table.targets, AVERAGE}:
             raise ReidError(f"'{table.title}' has published figures for {unknown.pop()}, which is not a target of it.")
+        if table.baseline and [row.name for row in table.rows].count(table.baseline) != 1:
+            raise ReidError(f"The baseline of '{table.title}' must be the name of one of its rows.")
         if not table.ranks or not set(table.ranks) <= {1, 5, 10, 20}:
             raise ReidError(f"The ranks of '{table.title}' must be among 1, 5, 10 and 20.")
         for row, target in table.cells():
@@ -144,6 +148,7 @@ class Plan:
                 [[p["fingerprint"] for p in parts] for parts in data.description().values()],
             )
         mixture, contents = self._checked[key]
+        contents = [*contents, *([digest] for digest in own_code(run.config).values())]
         build_sampler(run.config, mixture)
         readable = re.sub(r"[^\w+-]+", "_", "+".join(Path(name).name for name in run.config.data.train))[:60]
         unique = files.fingerprint(

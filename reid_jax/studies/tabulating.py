@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.special
 
 from reid_jax.data.mixture import training_source
 from reid_jax.studies.description import AVERAGE, Best, Counts, Row, Table
@@ -18,7 +19,7 @@ FIGURES["map_trapezoid"] = ("trapezoid", "map")
 
 def tabulate_scores(plan: Plan, table: Table) -> dict[str, Any]:
     """A row's `measured` has each target that the row is for, with None where there is no score yet."""
-    rows, shown = [], [*(f"rank{rank}" for rank in table.ranks), "map", "map_trapezoid"]
+    rows, shown = list[dict[str, Any]](), [*(f"rank{rank}" for rank in table.ranks), "map", "map_trapezoid"]
     for entry in table.rows:
         members = entry.rows if isinstance(entry, Best) else [entry]
         measured: dict[str, Cell | None] = {}
@@ -30,6 +31,9 @@ def tabulate_scores(plan: Plan, table: Table) -> dict[str, Any]:
             measured[AVERAGE] = _average(list(measured.values()))
         published = {target: dict(zip(shown, figures, strict=False)) for target, figures in entry.published.items()}
         rows.append({"name": entry.name, "measured": measured, "published": published})
+    baseline: dict[str, Any] = next((row["measured"] for row in rows if row["name"] == table.baseline), {})
+    for measured in (row["measured"] for row in rows if row["name"] != table.baseline):
+        measured |= {t: cell | _gain(cell, baseline[t]) for t, cell in measured.items() if cell and baseline.get(t)}
     headings = {target: dataset.name if (dataset := plan.dataset(target)) else target for target in table.targets}
     targets = headings | ({AVERAGE: AVERAGE} if table.average else {})
     return {
@@ -39,6 +43,7 @@ def tabulate_scores(plan: Plan, table: Table) -> dict[str, Any]:
         "split": table.split,
         "targets": targets,
         "figures": shown,
+        "baseline": table.baseline,
         "rows": rows,
     }
 
@@ -70,6 +75,16 @@ def _summary(by_seed: dict[str, Any], unfair: bool) -> Cell:
     means = {figure: float(np.mean(values)) for figure, values in by_seed.items()}
     spread = {figure: float(np.std(values, ddof=1)) for figure, values in by_seed.items() if len(values) > 1}
     return means | {"spread": spread or None, "by_seed": by_seed, "unfair": unfair}
+
+
+def _gain(cell: Cell, baseline: Cell) -> Cell:
+    """In mAP, with Student's 95% interval over the seeds."""
+    gains = np.subtract(cell["by_seed"]["map"], baseline["by_seed"]["map"])
+    margin = (
+        scipy.special.stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else None
+    )
+    interval = None if margin is None else [float(gains.mean() - margin), float(gains.mean() + margin)]
+    return {"gain": {"map": float(gains.mean()), "interval": interval}}
 
 
 def _best(cells: Sequence[Cell | None]) -> Cell | None:

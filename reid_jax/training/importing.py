@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from reid_jax import files
+from reid_jax import files, user_code
 from reid_jax.console import log
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.errors import ReidError
@@ -43,6 +43,7 @@ def import_weights(
     if not 8 <= min(height, width) <= max(height, width) <= 4096:
         raise ReidError("The height and width must be from 8 to 4096.")
     backbone = find_backbone(backbone_name)
+    backbone_name = user_code.trust(backbone_name) if user_code.is_reference(backbone_name) else backbone_name
     tensors, stated = read_weights(weights := published_weights(weights, backbone_name))
     reading = _recognise(tensors, backbone)
     options = {"last_stride": 2, "neck": "none", **_resnet_options(reading.backbone, backbone), **reading.architecture}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reid_jax import files
+from reid_jax import files, user_code
 from reid_jax.arrays import Tree
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.errors import ReidError, some_of
@@ -13,6 +13,7 @@ from reid_jax.models.network import Architecture, Preprocessing
 from reid_jax.training import checkpoints
 
 FORMAT_VERSION = 2
+BACKBONE_FILE = "backbone.py"
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -42,6 +43,11 @@ class ModelFolder:
         source_paths: Mapping[str, str] | None = None,
     ) -> None:
         """`labels` has a `source` and its `identities` for each source, in the classifier's order."""
+        if user_code.is_reference(architecture.backbone):
+            source, name = user_code.split(architecture.backbone)
+            with files.replacing(self.path / BACKBONE_FILE) as file:
+                file.write(source.read_bytes())
+            architecture = dataclasses.replace(architecture, backbone=f"{BACKBONE_FILE}:{name}")
         self.describe_as(
             "reid",
             trained_on,
@@ -56,7 +62,19 @@ class ModelFolder:
         files.write_json(self.path / "model.json", {"format_version": FORMAT_VERSION, "task": task, **sections})
 
     def architecture(self) -> Architecture:
-        return Architecture(**self.section("architecture"))
+        settings = self.section("architecture")
+        if reference := self._own_backbone(settings):
+            settings["backbone"] = user_code.trusted(reference, self.path)
+        return Architecture(**settings)
+
+    def trust(self) -> None:
+        if not (reference := self._own_backbone(self.section("architecture"))):
+            raise ReidError(f"{self.path} has no code of its own, and needs no trust.")
+        user_code.trust(reference)
+
+    def _own_backbone(self, architecture: Mapping[str, Any]) -> str | None:
+        name = architecture["backbone"]
+        return f"{self.path / BACKBONE_FILE}:{user_code.split(name)[1]}" if user_code.is_reference(name) else None
 
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.section("preprocessing"))

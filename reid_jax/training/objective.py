@@ -1,13 +1,15 @@
 """The weighted sum of a run's losses."""
 
 import dataclasses
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from reid_jax import losses
+from reid_jax import losses, user_code
+from reid_jax.errors import ReidError
 from reid_jax.models.network import Outputs
 
 Metrics = dict[str, Float[Array, ""]]
@@ -26,6 +28,8 @@ class Objective:
     centre_weight: float
     centre_rate: float
     capsule_weight: float
+    custom_weight: float = 0.0
+    custom: Callable[[Outputs, Array], Array] | None = None
 
     def __call__(self, outputs: Outputs, labels: Int[Array, "B"], centres: Float[Array, "classes D"] | None) -> Metrics:
         """The weighted sum as "loss", beside its unweighted terms."""
@@ -43,6 +47,8 @@ class Objective:
             terms["centre"] = self.centre_weight, losses.centre_loss(outputs.pooled, labels, centres)
         if outputs.capsule_lengths is not None:
             terms["capsule"] = self.capsule_weight, losses.capsule_margin(outputs.capsule_lengths, labels)
+        if self.custom:
+            terms["custom"] = self.custom_weight, self.custom(outputs, labels)
         if (scores := outputs.capsule_lengths if outputs.logits is None else outputs.logits) is not None:
             votes = scores.reshape(len(labels), -1, scores.shape[-1]).sum(1)
             metrics["accuracy"] = (votes.argmax(1) == labels).mean()
@@ -53,3 +59,18 @@ def weighted_sum(terms: Mapping[str, tuple[float, Any]]) -> Metrics:
     """Of each loss's weight and value: the sum as "loss", beside the values."""
     values = {f"{name}_loss": value for name, (_, value) in terms.items()}
     return values | {"loss": jnp.asarray(sum(weight * value for weight, value in terms.values()))}
+
+
+def custom_loss(reference: str, options: Mapping[str, Any]) -> Callable[[Outputs, Array], Array]:
+    function = user_code.load(reference)
+    try:
+        inspect.signature(function).bind("outputs", "labels", **options)
+    except TypeError as error:
+        raise ReidError(f"{reference} must take outputs, labels and loss.custom.options: {error}.") from error
+
+    def loss(outputs: Outputs, labels: Int[Array, "B"]) -> Float[Array, ""]:
+        if (value := function(outputs, labels, **options)) is None or jnp.shape(value):
+            raise ReidError(f"{reference} must return one number, such as a mean over the batch.")
+        return value
+
+    return loss

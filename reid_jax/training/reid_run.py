@@ -23,7 +23,7 @@ from reid_jax.training.run_data import RunData
 from reid_jax.training.stages import Run
 from reid_jax.training.starting_point import starting_point
 from reid_jax.training.stored_sources import Sources, store_sources
-from reid_jax.training.task import ReidTask, build_architecture, build_sampler, data_of
+from reid_jax.training.task import ReidTask, build_architecture, build_sampler, data_of, own_code
 
 
 class ReidRun(Run):
@@ -37,7 +37,8 @@ class ReidRun(Run):
         self.sampler = build_sampler(config, mixture)
         self.steps_per_epoch = self.sampler.steps_per_epoch
         self.architecture = build_architecture(config, mixture.class_count)
-        self.data_description = self.data.description()
+        code = [{"name": reference, "fingerprint": digest[:16]} for reference, digest in own_code(config).items()]
+        self.data_description = self.data.description() | ({"code": code} if code else {})
         if config.loss.clothes.weight:
             mixture.outfits()
         own_images = self.data.training_images()

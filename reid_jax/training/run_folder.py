@@ -17,6 +17,7 @@ from reid_jax.training.checkpoints import read_progress
 from reid_jax.training.model_folder import FORMAT_VERSION, ModelFolder, read_versioned
 
 OWN_NAMES = (
+    "backbone.py",
     "checkpoints",
     "config.json",
     "metrics.jsonl",
@@ -96,14 +97,17 @@ class RunFolder(ModelFolder):
 
     def refuse_changed_data(self, data: Mapping[str, list[dict[str, Any]]]) -> None:
         def summary(parts: list[dict[str, Any]]) -> str:
-            return " + ".join(f"{p['name']} ({p['images']:,} images, fingerprint {p['fingerprint']})" for p in parts)
+            counts = [f"{part['images']:,} images, " if "images" in part else "" for part in parts]
+            return " + ".join(
+                f"{p['name']} ({n}fingerprint {p['fingerprint']})" for p, n in zip(parts, counts, strict=True)
+            )
 
         before, changed = self.record()["data"], []
         for use in {**before, **data}:
             old, new = before.get(use, []), data.get(use, [])
             if [part["fingerprint"] for part in old] != [part["fingerprint"] for part in new]:
                 changed.append(f"{use}: was {summary(old) or 'none'}, now {summary(new) or 'none'}")
-        self._refuse("data", changed)
+        self._refuse("code" if any(line.startswith("code") for line in changed) else "data", changed)
 
     def _refuse(self, subject: str, changes: list[str]) -> None:
         if changes:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from reid_jax import parallel
+from reid_jax import parallel, user_code
 from reid_jax.arrays import Tree
 from reid_jax.data.augment import Augmentation
 from reid_jax.data.datasets import open_dataset
@@ -22,7 +22,7 @@ from reid_jax.models.layers import Compute
 from reid_jax.models.network import Architecture, Network, Preprocessing
 from reid_jax.runtime import compute_dtype
 from reid_jax.training.adversary import ClothesAdversary
-from reid_jax.training.objective import Metrics, Objective
+from reid_jax.training.objective import Metrics, Objective, custom_loss
 from reid_jax.training.optimizers import Optimizer
 from reid_jax.training.run_data import RunData, open_run_data
 from reid_jax.training.schedule import Schedule
@@ -55,7 +55,16 @@ def build_architecture(config: ConfigDict, class_count: int) -> Architecture:
     settings = {key: value for key, value in config.model.items() if key != "weights"}
     counts = {"class_count": config.loss.identity.weight, "capsule_count": config.loss.capsule.weight}
     settings |= {name: class_count if weight else 0 for name, weight in counts.items()}
+    if user_code.is_reference(config.model.backbone):
+        user_code.load(config.model.backbone)  # First from the user's own file, which errors should point to.
+        settings["backbone"] = user_code.trust(config.model.backbone)
     return Architecture(**settings)
+
+
+def own_code(config: ConfigDict) -> dict[str, str]:
+    """The digest of the user's file behind each of the backbone and the loss."""
+    named = (config.model.backbone, config.loss.custom.weight and config.loss.custom.function)
+    return {reference: user_code.code_digest(reference) for reference in named if user_code.is_reference(reference)}
 
 
 def build_step(config: ConfigDict, architecture: Architecture, preprocessing: Preprocessing) -> TrainStep:
@@ -77,6 +86,8 @@ def build_step(config: ConfigDict, architecture: Architecture, preprocessing: Pr
             centre_weight=loss.centre.weight,
             centre_rate=loss.centre.learning_rate,
             capsule_weight=loss.capsule.weight,
+            custom_weight=loss.custom.weight,
+            custom=custom_loss(loss.custom.function, dict(loss.custom.options)) if loss.custom.weight else None,
         ),
         Optimizer(
             optimizer.name,

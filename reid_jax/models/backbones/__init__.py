@@ -7,6 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 
+from reid_jax import user_code
 from reid_jax.errors import unknown
 from reid_jax.models.backbones import mobilenet
 from reid_jax.models.backbones.densenet import DenseNet
@@ -150,6 +151,10 @@ BACKBONES = {
 
 
 def find_backbone(name: str) -> Backbone:
+    """A listed one, or a user's FILE.py:NAME, which is a `Backbone` or just its `build`."""
+    if user_code.is_reference(name):
+        found = user_code.load(name)
+        return found if isinstance(found, Backbone) else Backbone(found)
     if name not in BACKBONES:
         raise unknown("backbone", name, BACKBONES)
     return BACKBONES[name]

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from einops import rearrange, repeat
+from einops import rearrange
 from jaxtyping import Array, Float
 
 from reid_jax.errors import ReidError
@@ -89,7 +89,7 @@ class VisionTransformer(nn.Module):
         ]
         patches = sum(embedded[1:], embedded[0])
         tokens = [
-            repeat(self.param(name, SMALL_NORMAL, (1, 1, self.width)), "1 1 c -> b 1 c", b=len(images))
+            jnp.broadcast_to(self.param(name, SMALL_NORMAL, (1, 1, self.width)), (images.shape[0], 1, self.width))
             for name in self.token_names
         ]
         x = jnp.concatenate([*tokens, rearrange(patches, "b h w c -> b (h w) c")], axis=1)

@@ -1,0 +1,121 @@
+"""Exporting a model to ONNX, which is kept only if onnxruntime gives the model's own embeddings."""
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from reid_jax import files, runtime
+from reid_jax.arrays import Inputs
+from reid_jax.errors import ReidError, unknown
+from reid_jax.models.backbones import IMAGENET_MEAN, IMAGENET_STD
+from reid_jax.models.network import Network
+from reid_jax.retrieval.calibration_file import stored_calibration
+from reid_jax.retrieval.model import Model, load
+
+FORMS = {
+    "uint8": "uint8 [N, H, W, 3] RGB",
+    "nchw": "float32 [N, 3, H, W] RGB from 0 to 1, less ImageNet's mean, over its deviation",
+}
+OPSET = 17
+TOLERANCE = 1e-3
+BATCHES = (slice(0, 1), slice(1, 3), slice(3, 8))
+# Its requirements would downgrade Orbax, which it does not use.
+INSTALL = 'pip install "reid-jax[onnx]" && pip install --no-deps jax2onnx==0.20.0'
+_MEAN, _STD = (255 * np.array(values, np.float32) for values in (IMAGENET_MEAN, IMAGENET_STD))
+
+
+def export(model: Model | str | Path, out: str | Path, *, form: str = "uint8", **loading: Any) -> dict[str, Any]:
+    """Writes a network from `images`, in any number, to `embeddings`. Returns what it takes, and its error.
+
+    Args:
+        form: "uint8", with the normalisation inside; or "nchw", the normalised floats that trackers feed.
+    """
+    path = Path(out).expanduser()
+    if form not in FORMS:
+        raise unknown("form", form, FORMS)
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise ReidError(f"Cannot write {out}. Give a file that ends in .onnx.")
+    try:
+        logging.getLogger("jax2onnx").setLevel(logging.ERROR)  # It warns of each library that is not installed.
+        import jax2onnx
+        import onnx
+        import onnxruntime
+    except ImportError as error:
+        raise ReidError(f"Exporting needs a converter: `{INSTALL}` ({error}).") from error
+    loaded = model if isinstance(model, Model) else load(model, **loading)
+    network, variables = Network(loaded.network.architecture, loaded.preprocessing), loaded.embedding_variables
+    probes = _probes(loaded)
+    feeds = {"images": _as_fed(probes["pixels"], form)} | {k: v for k, v in probes.items() if k != "pixels"}
+
+    def embed(images: Array, *others: Array) -> Float[Array, "B D"]:
+        pixels = images.astype(jnp.float32) if form == "uint8" else images.transpose(0, 2, 3, 1) * _STD + _MEAN
+        return network.embed(variables, dict(zip(probes, (pixels, *others), strict=True)))
+
+    shapes = [jax.ShapeDtypeStruct(("N", *array.shape[1:]), array.dtype) for array in feeds.values()]
+    try:
+        with runtime.plain_forms():
+            graph = jax2onnx.to_onnx(embed, shapes, opset=OPSET, input_names=list(feeds), output_names=["embeddings"])
+        graph = _simplified(graph, onnx, onnxruntime)
+        session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
+        actual = np.concatenate([session.run(None, {k: v[rows] for k, v in feeds.items()})[0] for rows in BATCHES])
+    except Exception as error:  # The converter and onnxruntime raise many kinds.
+        raise ReidError(f"Cannot export {loaded.name}: {str(error).splitlines()[0]}") from error
+
+    error_share = _error(actual, np.asarray(jax.jit(network.embed)(variables, probes)))
+    if not error_share <= TOLERANCE:
+        raise ReidError(
+            f"The ONNX form of {loaded.name} gives other embeddings: its error is {error_share:.2g} of the spread "
+            f"between images, and {TOLERANCE:g} is allowed. Nothing was written."
+        )
+    facts = {"images": FORMS[form], **vars(loaded.preprocessing.resize), "model": loaded.identifier}
+    facts |= {"threshold": calibration["threshold"]} if (calibration := stored_calibration(loaded)) else {}
+    onnx.helper.set_model_props(graph, {key: str(value) for key, value in facts.items()})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.replacing(path) as file:
+        file.write(graph.SerializeToString())
+    return {"file": str(out), "inputs": list(feeds), **facts, "embedding_width": loaded.width, "error": error_share}
+
+
+def _probes(model: Model) -> Inputs:
+    """Blotches at several scales, under noise, so that the images differ at every depth of a network."""
+    rng, count, probes = np.random.default_rng(0), BATCHES[-1].stop, {}
+    for name, blank in model.blank_inputs().items():
+        if name == "keypoints":
+            probes[name] = rng.random((count, *blank.shape), np.float32)
+            continue
+        height, width, channels = blank.shape
+        coarse = [rng.uniform(0, 255, (n + 1, n + 1, channels)) for n in range(1, count + 1)]
+        smooth = np.stack(
+            [c[np.arange(height) * len(c) // height][:, np.arange(width) * len(c) // width] for c in coarse]
+        )
+        probes[name] = (smooth + rng.normal(0, 12, smooth.shape)).clip(0, 255).astype(np.uint8)
+    return probes
+
+
+def _as_fed(pixels: np.ndarray, form: str) -> np.ndarray:
+    return pixels if form == "uint8" else np.ascontiguousarray(((pixels - _MEAN) / _STD).transpose(0, 3, 1, 2))
+
+
+def _simplified(graph: Any, onnx: Any, onnxruntime: Any) -> Any:
+    """Folds constants and batch norms, and cancels transposes. The basic level uses standard operators only."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = f"{folder}/model.onnx"
+        onnxruntime.InferenceSession(graph.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        simplified = onnx.load(options.optimized_model_filepath)
+    del simplified.opset_import[:]
+    simplified.opset_import.extend(graph.opset_import)
+    return simplified
+
+
+def _error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Against the spread between images: what all embeddings share would hide a fault."""
+    spread = max(np.linalg.norm(expected - expected.mean(0)), 1e-2 * np.linalg.norm(expected), 1e-30)
+    return float(np.linalg.norm(actual - expected) / spread)

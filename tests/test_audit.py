@@ -1,0 +1,78 @@
+import json
+import shutil
+
+import pytest
+from helpers import REPOSITORY, reid, reid_json, write_image, write_people
+from PIL import Image
+
+from reid_jax.data.datasets import open_dataset
+
+
+@pytest.fixture
+def crops(tmp_path):
+    write_people(tmp_path / "train", "abc")
+    write_people(tmp_path / "test", "xyz")
+    return tmp_path
+
+
+def audit(dataset):
+    status, out, _ = reid("data", "check", dataset, "--json")
+    findings = json.loads(out)["findings"]
+    assert status == any(finding["is_fault"] for finding in findings)
+    return [(f["kind"], *("/".join(name.split("/")[-2:]) for name in f["files"])) for f in findings]
+
+
+def test_clean_data_passes(crops):
+    assert audit(crops) == []
+    assert reid_json("data", "check", "demo/street-40")["faults"] == 0
+    assert reid_json("data", "check", "demo_blocks/40-24")["faults"] == 0
+
+
+def test_every_unreadable_image_is_named(crops):
+    (crops / "train/a/empty.jpg").touch()
+    (crops / "test/x/cut.png").write_bytes((crops / "test/x/0.png").read_bytes()[:200])
+    Image.new("1", (10_000, 8_500)).save(crops / "train/b/bomb.png")
+    assert sorted(audit(crops)) == [("unreadable", name) for name in ("a/empty.jpg", "b/bomb.png", "x/cut.png")]
+    assert str(crops / "train/a/empty.jpg") in reid("data", "check", crops)[1]
+
+
+def test_duplicates_are_faults_only_across_identities_or_splits(crops):
+    shutil.copy(crops / "train/a/0.png", crops / "train/a/again.png")
+    assert audit(crops) == [("duplicates", "a/0.png", "a/again.png")]
+    shutil.copy(crops / "train/b/0.png", crops / "train/c/stray.png")
+    [picture] = [p for p, _ in open_dataset("demo/street-10-128x64").splits["train"][:1].pictures()]
+    picture.save(crops / "train/a/large.png")
+    picture.resize((45, 90)).point(lambda value: value * 0.9).save(crops / "test/y/small.jpg", quality=75)
+    assert audit(crops)[:2] == [
+        ("duplicate leak", "y/small.jpg", "a/large.png"),
+        ("conflicting duplicates", "b/0.png", "c/stray.png"),
+    ]
+
+
+def test_leaked_small_blank_and_matchless_identities(crops):
+    write_image(crops / "test/a/9.png")
+    write_image(crops / "train/d/0.png")
+    Image.new("RGB", (8, 8)).save(crops / "train/b/black.png")
+    assert audit(crops) == [
+        ("identity leak", "a/9.png", "a/0.png"),
+        ("blank", "b/black.png"),
+        ("no match", "a/9.png"),
+        ("small identity", "d/0.png"),
+    ]
+
+
+def test_tracklets(crops):
+    def with_tracklets(tracklet):
+        rows = [f"{p},{p.parent.name},{tracklet(p)},{p.parts[-3]}" for p in sorted(crops.glob("*/*/*.png"))]
+        (crops / "list.csv").write_text("\n".join(["path,identity,tracklet,split", *rows]))
+        return {kind for kind, *_ in audit(crops / "list.csv")}
+
+    assert with_tracklets(lambda path: path.stem) == set()  # Numbered afresh for each identity.
+    assert with_tracklets(lambda path: path.parent.name.replace("x", "a") + path.stem) == {"tracklet leak"}
+    assert with_tracklets(lambda path: path.parent.name) == {"own tracklet"}
+
+
+def test_real_photographs_of_one_scene_are_not_taken_for_copies():
+    if not (folder := REPOSITORY.parent / "shared/data/vehicles/images/test").is_dir():
+        pytest.skip("the vehicle photographs are not here")
+    assert [finding for finding in audit(folder) if "duplicate" in finding[0]] == []

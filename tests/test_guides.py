@@ -1,0 +1,67 @@
+"""The commands and programs of the two guides, as they are written, on less data and for fewer epochs."""
+
+import json
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from helpers import REPOSITORY, reid, reid_json
+
+from reid_jax.data.datasets import open_dataset
+
+SHRUNK = ["--devices=1", "--config.epochs=1", "--config.data.height=32", "--config.data.width=16"]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(REPOSITORY / "examples", "examples")
+    records = open_dataset("demo").splits["train"][::3]
+    for name, identity, content in zip(
+        records.name, records.identity, records.read_rows(records.row.tolist()), strict=True
+    ):
+        (tmp_path / "my_crops" / identity).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "my_crops" / identity / name).write_bytes(content)
+    return tmp_path
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+
+
+def run_commands(page, *extra):
+    outputs = []
+    for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line)
+        status, out, err = reid(*arguments, *([*SHRUNK, *extra] if arguments[0] in ("train", "study") else []))
+        assert program == "reid" and status == 0, f"{line}\n{err}"
+        outputs.append(out)
+    return outputs
+
+
+def test_from_crops_to_a_decision(folder):
+    first, *_, last = sorted(folder.glob("my_crops/*/*"))
+    shutil.copy(first, "visitor.jpg")
+    last.rename("newcomer.jpg")
+    page = "from-crops-to-a-decision.md"
+    outputs = run_commands(page, "--config.model.backbone=resnet10_narrow", "--config.model.weights=none")
+    assert f"visitor.jpg: match {first.parent.name}" in outputs[5]
+    assert [hit["identity"] for hit in json.loads(outputs[6])[0]["hits"]] == ["Zoë"]
+    assert (folder / "hits.html").read_text().count("<img") == 6 and "Zoë" not in outputs[8]
+
+    exec(blocks(page, "python")[0], names := {})
+    assert names["result"]["identity"] == first.parent.name
+    np.testing.assert_allclose(names["exported"][0], names["embeddings"][0], atol=1e-4)
+    np.testing.assert_allclose(np.load("embeddings.npz")["embeddings"][0], names["embeddings"][0], atol=1e-5)
+
+
+def test_from_an_idea_to_a_method(folder):
+    page = "from-an-idea-to-a-method.md"
+    for table in run_commands(page)[:3]:
+        assert re.search(r"[-+]\d+\.\d \([-+]\d+\.\d to [-+]\d+\.\d\)", table) and "6 done" in table
+    assert len(list(folder.glob("runs/ideas/runs/*"))) == 12
+
+    (folder / "mine.py").write_text(blocks(page, "python")[0])
+    assert reid_json("data", "stats", "mine.py:my_images") == reid_json("data", "stats", "my_crops")
