@@ -91,7 +91,7 @@ class Devices:
     def replicate(self, tree: Tree) -> Tree:
         return jax.device_put(tree, _sharding(self.local))
 
-    def map_step(self, step: Callable[[Tree, Tree, Tree], tuple[Tree, Tree]]) -> Callable[..., tuple[Tree, Tree]]:
+    def map_step(self, step: Callable[[Tree, Tree, Tree], tuple[Tree, Tree]]) -> Any:
         """Maps `step(state, batch, settings) -> (state, metrics)` over a split batch, donating the state."""
         return jax.pmap(step, AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0, devices=self.everywhere)
 

@@ -23,8 +23,8 @@ ARCHITECTURES = {
 }
 
 
-def random_model(architecture):
-    preprocessing, rng = starting_point("none", architecture, 64, 32).preprocessing, np.random.default_rng(0)
+def random_model(architecture, size=(64, 32)):
+    preprocessing, rng = starting_point("none", architecture, *size).preprocessing, np.random.default_rng(0)
 
     def draw(path, leaf):
         if path[-1].key in ("scale", "var", "power"):

@@ -26,7 +26,7 @@ def read_folder(folder: Path) -> Dataset:
         raise ReidError(f"{folder} holds no images.")
     # An unpacked archive often wraps everything in one more folder.
     while (top := relative_paths[0][0]).lower() not in SPLIT_FOLDERS and all(
-        len(parts) > 1 and parts[0] == top for parts in relative_paths
+        parts[0] == top and len(parts) > (1 if MARKET_STYLE.match(parts[-1]) else 2) for parts in relative_paths
     ):
         root, relative_paths = root / top, [parts[1:] for parts in relative_paths]
 

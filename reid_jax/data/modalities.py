@@ -30,7 +30,9 @@ def grey(pixels: Real[Array, "... 3"]) -> Float[Array, "... 1"]:
 
 def sobel(pixels: Real[Array, "B H W 3"]) -> Float[Array, "B H W 1"]:
     """The magnitude of Sobel's gradient of the grey image, halved and cut off at 255."""
-    padded = jnp.pad(grey(pixels), ((0, 0), (1, 1), (1, 1), (0, 0)), mode="edge")
+    padded = grey(pixels)  # The ONNX converter fails on `jnp.pad` with edges.
+    padded = jnp.concatenate([padded[:, :1], padded, padded[:, -1:]], 1)
+    padded = jnp.concatenate([padded[:, :, :1], padded, padded[:, :, -1:]], 2)
     across, down = padded[:, :, 2:] - padded[:, :, :-2], padded[:, 2:] - padded[:, :-2]
     across = across[:, :-2] + 2 * across[:, 1:-1] + across[:, 2:]
     down = down[:, :, :-2] + 2 * down[:, :, 1:-1] + down[:, :, 2:]

@@ -42,7 +42,7 @@ def is_prepared_bundled(name: str) -> bool:
 
 
 def _user_object(reference: str) -> Any:
-    with tfds.core.registered.skip_registering():  # TFDS would refuse an edited file's second class of one name.
+    with tfds.core.registered.skip_registration():  # TFDS would refuse an edited file's second class of one name.
         return user_code.load(reference)
 
 

@@ -22,3 +22,12 @@ def bootstrap_interval(
         sums += [np.bincount(resample, minlength=len(names)) @ totals for resample in drawn]
     means = np.array(sums)[:, :-1] / np.array(sums)[:, -1:]
     return np.percentile(means, (2.5, 97.5), axis=0).T
+
+
+def seed_margin(values: Float[np.ndarray, "seeds"]) -> float | None:
+    """Half the width of Student's 95% interval for their mean. One seed gives none."""
+    if len(values) < 2:
+        return None
+    import scipy.special  # Scoring would otherwise wait for it.
+
+    return float(scipy.special.stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5)

@@ -33,7 +33,8 @@ class BatchNorm(nn.Module):
         scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
         bias = self.param("bias", nn.initializers.zeros, shape) if self.use_bias else jnp.zeros(shape)
         if not train:
-            return _normalised(x, mean.value, scale * jax.lax.rsqrt(variance.value + self.epsilon), bias)
+            factor = scale * jax.lax.rsqrt(variance.value + self.epsilon)
+            return (x * factor + (bias - mean.value * factor)).astype(x.dtype)  # ONNX folds this into a convolution.
         y, statistics = normalise_batch(x, scale, bias, self.epsilon, self.axis_name)
         for running, current in zip((mean, variance), jax.lax.stop_gradient(statistics), strict=True):
             running.value = MOMENTUM * running.value + (1 - MOMENTUM) * current

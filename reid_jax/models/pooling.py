@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -52,13 +53,13 @@ def _padding(x: Maps, size: int, stride: int, padding: int, round_up: bool) -> P
 def _slide(x: Maps, combine: Callable, neutral: float, size: int, stride: int, padding: Padding) -> Maps:
     require_room(x, (size, size), padding)
     everywhere = ((0, 0), *padding, (0, 0))
-    window, strides = (1, size, size, 1), (1, stride, stride, 1)
-    if forms() == "plain":  # The ONNX converter would silently drop a window's own padding.
-        x, everywhere = jnp.pad(x, everywhere, constant_values=max(neutral, -1e30)), ((0, 0),) * 4
-    if forms() != "cpu":
-        return jax.lax.reduce_window(x, neutral, combine, window, strides, everywhere)
+    if forms() not in ("cpu", "plain"):
+        return jax.lax.reduce_window(x, neutral, combine, (1, size, size, 1), (1, stride, stride, 1), everywhere)
+    x = jnp.pad(x, everywhere, constant_values=neutral) if np.any(padding) else x
+    if forms() == "plain":  # The ONNX converter knows only Flax's pools, and would silently drop their own padding.
+        window: dict[str, Any] = {"window_shape": (size, size), "strides": (stride, stride), "padding": "VALID"}
+        return nn.max_pool(x, **window) if neutral else nn.avg_pool(x, **window) * size**2
     # On the CPU, the gradient of slices is 5 times faster than that of a window.
-    x = jnp.pad(x, everywhere, constant_values=neutral)
     for axis in (1, 2):
         starts = x.shape[axis] - size + 1
         x = functools.reduce(combine, (jax.lax.slice_in_dim(x, i, i + starts, stride, axis) for i in range(size)))

@@ -65,12 +65,12 @@ def export(model: Model | str | Path, out: str | Path, *, form: str = "uint8", *
         session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
         actual = np.concatenate([session.run(None, {k: v[rows] for k, v in feeds.items()})[0] for rows in BATCHES])
     except Exception as error:  # The converter and onnxruntime raise many kinds.
-        raise ReidError(f"Cannot export {loaded.name}: {str(error).splitlines()[0]}") from error
+        raise ReidError(f"Cannot export {loaded.name or 'the model'}: {str(error).splitlines()[0]}") from error
 
     error_share = _error(actual, np.asarray(jax.jit(network.embed)(variables, probes)))
     if not error_share <= TOLERANCE:
         raise ReidError(
-            f"The ONNX form of {loaded.name} gives other embeddings: its error is {error_share:.2g} of the spread "
+            f"The ONNX form gives other embeddings: its error is {error_share:.2g} of the spread "
             f"between images, and {TOLERANCE:g} is allowed. Nothing was written."
         )
     facts = {"images": FORMS[form], **vars(loaded.preprocessing.resize), "model": loaded.identifier}

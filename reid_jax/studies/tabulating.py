@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from reid_jax.data.mixture import training_source
+from reid_jax.evaluation.intervals import seed_margin
 from reid_jax.studies.description import AVERAGE, Best, Counts, Row, Table
 from reid_jax.studies.measuring import stored_scores
 from reid_jax.studies.planning import Plan
@@ -80,9 +80,7 @@ def _summary(by_seed: dict[str, Any], unfair: bool) -> Cell:
 def _gain(cell: Cell, baseline: Cell) -> Cell:
     """In mAP, with Student's 95% interval over the seeds."""
     gains = np.subtract(cell["by_seed"]["map"], baseline["by_seed"]["map"])
-    margin = (
-        scipy.special.stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else None
-    )
+    margin = seed_margin(gains)
     interval = None if margin is None else [float(gains.mean() - margin), float(gains.mean() + margin)]
     return {"gain": {"map": float(gains.mean()), "interval": interval}}
 

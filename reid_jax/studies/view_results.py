@@ -9,7 +9,7 @@ import numpy as np
 from reid_jax.benchmarking.embedding import embed_test_set
 from reid_jax.data.datasets import open_dataset
 from reid_jax.data.records import Dataset, Records
-from reid_jax.evaluation.intervals import bootstrap_interval
+from reid_jax.evaluation.intervals import bootstrap_interval, seed_margin
 from reid_jax.evaluation.results import QueryTable, Result
 from reid_jax.evaluation.scoring import Scoring, score_embeddings
 from reid_jax.reports import plots
@@ -156,7 +156,8 @@ class ViewResults:
         note = (
             f"On the real images of the {plan.study.split} split, as means over seeds. Each row adds one image for "
             f"each training image of {plan.data.domains.source}, which also adds steps: the copy's row shows what "
-            "that alone is worth. The interval resamples test identities, paired, with the seeds fixed."
+            "that alone is worth. The paired interval covers the choice of test identities"
+            + (" and of seeds." if len(plan.study.seeds) > 1 else ", but not of the seed: add some with --seeds.")
         )
         return {"rows": rows, "note": note}
 
@@ -192,9 +193,13 @@ def _means(results: Sequence[Result]) -> dict[str, float]:
 
 def _gain(results: Sequence[Result], baselines: Sequence[Result]) -> dict[str, Any]:
     difference = Result.mean(results).compared_with(Result.mean(baselines))["difference"]
-    by_seed = [ours["map"] - theirs["map"] for ours, theirs in zip(results, baselines, strict=True)]
+    by_seed = np.array([ours["map"] - theirs["map"] for ours, theirs in zip(results, baselines, strict=True)])
+    gain, interval = difference["map"], None
+    if difference["interval"]:  # The test identities and the seeds are independent sources of error.
+        margins = np.hypot(np.subtract(difference["interval"]["map"], gain), seed_margin(by_seed) or 0)
+        interval = (gain + margins * (-1, 1)).tolist()
     return {
-        "mAP gain": difference["map"],
-        "95% interval": difference["interval"] and difference["interval"]["map"],
+        "mAP gain": gain,
+        "95% interval": interval,
         "gain by seed": " ".join(f"{gain:+.1f}" for gain in by_seed),
     }

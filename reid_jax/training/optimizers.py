@@ -1,6 +1,7 @@
 """Optimisers that work like PyTorch's, with a learning rate for each group of parameters."""
 
 import dataclasses
+import re
 
 import jax
 import optax
@@ -18,6 +19,7 @@ class Optimizer:
     momentum: float
     backbone_scale: float = 1.0
     head_scale: float = 1.0
+    layer_decay: float = 1.0
 
     def init(self, params: Tree) -> Tree:
         return {module: self._direction().init(values) for module, values in params.items()}
@@ -30,6 +32,8 @@ class Optimizer:
             scale = self.backbone_scale if module == "backbone" else self.head_scale
             if not (frozen and module == "backbone"):
                 direction, state[module] = self._direction().update(gradients[module], state[module], params[module])
+                if module == "backbone" and self.layer_decay != 1:
+                    direction = _slowed_by_depth(direction, self.layer_decay)
                 params[module] = optax.tree.add_scale(params[module], -rate * scale, direction)
         return params, state
 
@@ -44,3 +48,15 @@ class Optimizer:
 
 def _is_kernel(params: Tree) -> Tree:
     return jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)
+
+
+def _slowed_by_depth(direction: Tree, decay: float) -> Tree:
+    """Each of a ViT's blocks moves `decay` times as fast as the layer after it, and so do the embeddings."""
+    paths = [jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in jax.tree.leaves_with_path(direction)]
+    blocks = [re.search(r"blocks\.(\d+)", path) for path in paths]
+    depth = 1 + max(int(block[1]) for block in blocks if block)
+    below = [
+        depth - int(b[1]) if b else 0 if "/norm/" in f"/{p}" else depth + 1 for p, b in zip(paths, blocks, strict=True)
+    ]
+    leaves, structure = jax.tree.flatten(direction)
+    return jax.tree.unflatten(structure, [leaf * decay**layers for leaf, layers in zip(leaves, below, strict=True)])

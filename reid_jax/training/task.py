@@ -95,6 +95,7 @@ def build_step(config: ConfigDict, architecture: Architecture, preprocessing: Pr
             optimizer.momentum,
             optimizer.rate_scale.backbone,
             optimizer.rate_scale.head,
+            optimizer.layer_decay,
         ),
     )
 
@@ -121,7 +122,7 @@ class ReidTask:
         if weight := config.loss.clothes.weight:
             self._labels["outfits"], owners = data.mixture.outfits()
             self._adversary = ClothesAdversary(weight, owners, self._step.optimizer, config.optimizer.learning_rate)
-        self._mapped_step = functools.cache(lambda **phase: devices.map_step(dataclasses.replace(self._step, **phase)))
+        self.mapped_step = functools.cache(lambda **phase: devices.map_step(dataclasses.replace(self._step, **phase)))
 
     def new_state(self, given: Tree) -> Tree:
         network = self._step.network
@@ -152,4 +153,4 @@ class ReidTask:
             steps_averaged = step - (self._average_from_epoch - 1) * self.steps_per_epoch + 1
             settings["share_of_average"] = np.float32(1 / max(steps_averaged, 1))
         adversary = self._adversary if epoch >= self._peaceful_epochs else None
-        return self._mapped_step(frozen=epoch < self._frozen_epochs, adversary=adversary)(state, batch, settings)
+        return self.mapped_step(frozen=epoch < self._frozen_epochs, adversary=adversary)(state, batch, settings)

@@ -8,7 +8,7 @@ SIZE = {"height": 32, "width": 64}
 
 def get_study() -> ViewStudy:
     paired = reid_jax.recipe("cyclegan-demo")
-    paired.loss.paired = 100.0
+    paired.update(epochs=6, loss={"paired": 100.0, "identity": 0.0})
 
     classifier = reid_jax.recipe("perspective")
     classifier.update(epochs=3, batch_size=8, data=SIZE)

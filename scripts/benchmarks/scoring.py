@@ -1,23 +1,15 @@
-"""Scoring and re-ranking speed and memory, beside the peers, on generated embeddings of real sizes.
+"""Scoring and re-ranking generated embeddings.
 
-    python scripts/benchmark_evaluator.py market msmt17 deepchange rerank-market
-
-Each side runs in a new process with no compilation cache. The peers are fast-reid's Cython evaluator after a NumPy
-product, and torchreid's re-ranking before that evaluator; they run only if they can be imported.
+The peers are fast-reid's Cython evaluator after a NumPy product, and torchreid's re-ranking before that evaluator.
 """
 
-import argparse
-import importlib.util
-import multiprocessing
-import os
-import resource
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from tabulate import tabulate
+
+from benchmarks.timing import peak_gigabytes
 
 
 class Case(NamedTuple):
@@ -62,10 +54,6 @@ def generate(case: Case) -> dict[str, np.ndarray]:
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return work(), time.perf_counter() - start
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def run_ours(case: Case) -> dict[str, Any]:
@@ -130,28 +118,3 @@ def run_peer(case: Case) -> dict[str, Any]:
     row = {"side": "torchreid" if case.rerank else "fast-reid", "mAP": 100 * float(np.mean(aps))}
     row |= dict.fromkeys(("first call, s", "compiled, s"), distance_seconds + ranking_seconds)
     return row | {"peak GB": peak_gigabytes()} | ({} if case.rerank else {"ranking, s": ranking_seconds})
-
-
-def in_new_process(run: Callable[[Case], dict[str, Any]], case: Case) -> dict[str, Any]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(run, case).result()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="+", choices=CASES)
-    rows = []
-    for name in parser.parse_args().cases:
-        case = CASES[name]
-        ours = in_new_process(run_ours, case)
-        rows.append({"case": name} | ours)
-        if case.peer_fits and all(map(importlib.util.find_spec, ["fastreid", "torchreid"][: 1 + case.rerank])):
-            peer = in_new_process(run_peer, case)
-            ratios = {key: peer[key] / ours[key] for key in peer if key not in ("side", "mAP")}
-            rows += [peer, {"side": "peer / reid-jax"} | ratios]
-    print(f"{os.cpu_count()} CPU cores")
-    print(tabulate(rows, "keys", floatfmt=("", "", ".4f", ".2f", ".2f", ".2f", ".2f")))
-
-
-if __name__ == "__main__":
-    main()
