@@ -39,6 +39,21 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def full_path(name: str | Path) -> str:
+    """How an image is known, whichever way it was reached. A link to a file keeps its own name."""
+    path = Path(name).expanduser()
+    return str(path.parent.resolve() / path.name)
+
+
+def output_file(name: str | Path, *suffixes: str) -> Path:
+    """Refuses a bad name before the work rather than after it."""
+    if (path := Path(name).expanduser()).suffix.lower() not in suffixes or path.is_dir():
+        choices = " or ".join(filter(None, (", ".join(suffixes[:-1]), suffixes[-1])))
+        raise ReidError(f"Cannot write {name}. Give a file that ends in {choices}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 def require_new_folder(name: str | Path) -> Path:
     folder = Path(name).expanduser()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

@@ -5,6 +5,7 @@ runs only if the same content is in this user's cache, where training and `reid 
 """
 
 import hashlib
+import inspect
 import re
 import sys
 import traceback
@@ -48,6 +49,13 @@ def load(reference: str) -> Any:
     if name not in defined:
         raise unknown(f"name in {path}:", name, defined)
     return defined[name]
+
+
+def require_call(reference: str, function: Any, takes: str, /, *arguments: Any, **options: Any) -> None:
+    try:
+        inspect.signature(function).bind(*arguments, **options)
+    except TypeError as error:
+        raise ReidError(f"{reference} must take {takes}: {error}.") from error
 
 
 def located(error: Exception, path: Path) -> ReidError:

@@ -1,11 +1,13 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from helpers import REPOSITORY, reid, reid_json, write_image, write_people
-from PIL import Image
+from PIL import Image, ImageOps
 
 from reid_jax.data.datasets import open_dataset
+from reid_jax.data.images import upright
 
 
 @pytest.fixture
@@ -76,3 +78,36 @@ def test_real_photographs_of_one_scene_are_not_taken_for_copies():
     if not (folder := REPOSITORY.parent / "shared/data/vehicles/images/test").is_dir():
         pytest.skip("the vehicle photographs are not here")
     assert [finding for finding in audit(folder) if "duplicate" in finding[0]] == []
+
+
+def test_a_burst_of_frames_hides_no_leak(crops):
+    [picture] = [p for p, _ in open_dataset("demo/street-10-128x64").splits["train"][:1].pictures()]
+    for frame in range(7):
+        picture.save(crops / f"train/a/burst{frame}.jpg", quality=90 + frame)
+        picture.reduce(2).save(crops / f"test/x/burst{frame}.jpg", quality=90 + frame)
+    assert [kind for kind, *_ in audit(crops)] == ["duplicate leak"]
+
+
+def test_missing_files_half_a_test_split_and_odd_images(crops):
+    Image.fromarray(np.arange(4096, dtype=np.uint16).reshape(64, 64)).save(crops / "train/a/12 bits.png")
+    (crops / "test").rename(crops / "query")
+    assert audit(crops) == [("unreadable", "a/12 bits.png"), ("unscorable",)]
+    (crops / "train/b/gone.png").symlink_to(crops / "nowhere")
+    assert audit(crops) == [("missing", "b/gone.png")]
+
+
+def test_manifests_with_a_stray_quote_or_a_macs_accents(tmp_path):
+    write_image(tmp_path / "zoe\u0308.png")
+    (tmp_path / "list.csv").write_text("path,identity,split\nzo\u00eb.png,a,train\n", encoding="utf-8")
+    assert reid_json("data", "stats", tmp_path / "list.csv")["train"]["images"] == 1
+    (tmp_path / "list.csv").write_text('path,identity,notes\na.png,a,"blurry\nb.png,b,\n')
+    assert "stray quotation mark" in reid("data", "stats", tmp_path / "list.csv")[2]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_pillows(tmp_path, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    for name in ("a.jpg", "a.tif"):
+        Image.open(write_image(tmp_path / "plain.png")).save(tmp_path / name, exif=exif)
+        expected = ImageOps.exif_transpose(Image.open(tmp_path / name))
+        np.testing.assert_array_equal(upright((tmp_path / name).read_bytes(), name), expected)

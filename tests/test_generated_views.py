@@ -11,7 +11,6 @@ from reid_jax import ReidError
 from reid_jax.data.datasets import open_dataset
 from reid_jax.data.geometry import UNIT_SQUARE, warped
 from reid_jax.data.images import Resize
-from reid_jax.data.leaks import TrainedOn
 from reid_jax.studies import Modification
 from reid_jax.synthesis.cyclegan_run import CycleGanTask, DomainSampler
 from reid_jax.synthesis.domains import Domains, open_domains
@@ -113,9 +112,24 @@ def test_generated_images_join_their_sources_identities_and_never_leak(tmp_path)
     assert data.mixture.class_count == len(train.identities()) - len(held_out)
     assert np.unique_counts(source.records.identity).counts.tolist() == [12] * data.mixture.class_count
     with pytest.raises(ReidError, match="would test on"):
-        TrainedOn().adding(data_of(tiny_config(data__train=(manifest,))).training_images()).refuse_leak(
-            dataset.test_set()
-        )
+        data_of(tiny_config(data__train=(manifest,))).trained_on().refuse_leak(dataset.test_set())
+
+    again = open_dataset(manifest).splits["train"]
+    write_generated(Copy(RESIZE, VIEWS.reversed()), again, "train", tmp_path / "back", 0)
+    mixture = data_of(tiny_config(data__train=(DATA, manifest, str(tmp_path / "back/manifest.csv")))).mixture
+    assert np.bincount(mixture.labels).tolist() == [14] * len(train.identities())
+
+
+def test_whom_a_generator_saw_counts_as_trained_on(tmp_path):
+    for folder in ("a/train", "a/test", "b"):
+        write_people(tmp_path / folder, [f"{folder[-1]}{number}" for number in range(12)], 2)
+    assert train_gan(tmp_path / "run", tmp_path / "a", tmp_path / "b", epochs=1)[0] == 0
+    reid_json("translate", f"{tmp_path}/run@12", tmp_path / "a", "--out", tmp_path / "made", "--devices", 1)
+    learnt = data_of(tiny_config(data__train=(str(tmp_path / "made/manifest.csv"),))).trained_on()
+    assert {row["identity"] for row in rows_of(tmp_path / "made/manifest.csv")} == {f"n{n}" for n in range(12)}
+    assert learnt.leaked_identities(open_dataset(tmp_path / "a").test_set()) == []
+    with pytest.raises(ReidError, match="would test on"):
+        learnt.refuse_leak(open_dataset(tmp_path / "b").test_set())
 
 
 def test_two_plain_folders_with_pairs(tmp_path):
@@ -194,12 +208,13 @@ def test_scenarios_rank_within_a_lighting_as_brute_force_does():
     assert match_within_settings(VIEWS, gallery, query).cmc(5) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("crop", [False, True])
-def test_modified_images_share_a_shape_and_are_blurred(crop):
+def test_modified_images_are_cropped_to_one_shape_and_blurred():
     for size in ((400, 200), (300, 300)):
-        noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8))
-        modified = Modification(crop=crop)(noise)
-        assert modified.size == (653, 384) and np.std(modified) < 0.25 * np.std(noise)
+        noise = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
+        noise[:, :20] = 255
+        modified = np.asarray(Modification()(Image.fromarray(noise)))
+        assert modified.shape == (384, 653, 3) and modified[:, 100:].std() < 0.25 * noise.std()
+        assert (modified[:, 0].mean() > 200) == (size == (300, 300))
 
 
 def test_warehouse_study_end_to_end(tmp_path):

@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY, reid, reid_json
+from helpers import REPOSITORY, reid
 
 from reid_jax.data.datasets import open_dataset
 
@@ -64,4 +64,5 @@ def test_from_an_idea_to_a_method(folder):
     assert len(list(folder.glob("runs/ideas/runs/*"))) == 12
 
     (folder / "mine.py").write_text(blocks(page, "python")[0])
-    assert reid_json("data", "stats", "mine.py:my_images") == reid_json("data", "stats", "my_crops")
+    listed, found = (open_dataset(name).splits["train"] for name in ("mine.py:my_images", "my_crops"))
+    assert (listed.name == found.name).all() and (listed.identity == found.identity).all()

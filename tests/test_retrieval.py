@@ -92,14 +92,14 @@ def test_search_is_brute_force(model, tmp_path, seed):
 def test_labels_stay_text_and_updates_show_at_once(model, tmp_path):
     index, people = reid_jax.Index(tmp_path / "index", model), [7, "007", "NA", 2**40, "<b>é"]
     paths = [write_image(tmp_path / f"{number}.png") for number in range(5)]
-    assert index.add(paths, people) == index.add(paths, people) == len(index) == 5
+    assert index.add(paths, people) == index.add(paths) == len(index) == 5
     assert [r["hits"][0]["identity"] for r in index.search(paths)] == list(map(str, people))
     assert index.search([]) == []
 
     secret = model.embed(paths[:1]).tobytes()
     assert secret in (tmp_path / "index").read_bytes()
     with pytest.raises(ReidError, match="has no 8, so nothing was removed"):
-        index.remove(identities=[7, 8])
+        index.remove(identities=np.array([7, 8]))
     assert reid_json("index", "remove", tmp_path / "index", paths[2], "--identity", "7") == {"removed": 2, "images": 3}
     assert {hit["identity"] for hit in index.search(paths[:1])[0]["hits"]} == {"007", str(2**40), "<b>é"}
     assert secret not in (tmp_path / "index").read_bytes()
@@ -108,7 +108,7 @@ def test_labels_stay_text_and_updates_show_at_once(model, tmp_path):
     reid_json("index", "add", tmp_path / "index", write_people(tmp_path / "more", ["<i>"], 1), "--devices", 1)
     reid_json("search", tmp_path / "index", paths[0], "--output", tmp_path / "hits.html", "--devices", 1)
     page = (tmp_path / "hits.html").read_text()
-    assert "&lt;b&gt;é" in page and "<i>" not in page
+    assert "&lt;b&gt;é" in page and "<i>" not in page and page.count("<img") == 4  # The changed file is not shown.
 
 
 def test_another_model_is_refused_and_a_moved_one_is_not(model, tiny_run, tmp_path):

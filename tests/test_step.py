@@ -167,3 +167,12 @@ def test_gradients_are_finite_for_duplicates_and_zeros(dtype, value):
 
     loss, gradient = jax.jit(jax.value_and_grad(total))(jnp.full((4, 8), value, dtype))
     assert np.isfinite(loss) and jnp.isfinite(gradient).all()
+
+
+def test_layer_decay_slows_each_block_of_a_vit():
+    layers = ("patch_embed.proj", "blocks.0", "blocks.1", "norm")
+    params = {"backbone": {name: {"norm1": np.zeros(1)} for name in layers}, "classifier": np.zeros(1)}
+    optimizer = Optimizer("sgd", 0.0, 0.0, layer_decay=0.5)
+    moved, _ = optimizer.update(params, jax.tree.map(np.ones_like, params), optimizer.init(params), 1.0)
+    assert [moved["backbone"][name]["norm1"].item() for name in layers] == [-0.125, -0.25, -0.5, -1]
+    assert moved["classifier"].item() == -1

@@ -42,6 +42,7 @@ def test_a_strangers_backbone_runs_only_once_it_is_trusted(tmp_path, monkeypatch
     [
         ("def loss(outputs, labels): return outputs.pooled", {}, "must return one number"),
         ("def loss(outputs, labels): return 0.0", {"loss__custom__options__heat": -1}, "argument 'heat'"),
+        ("def loss(outputs, labels): return 0.0", {"loss__custom__weight": 0}, "Set both or neither"),
         ("def lose(outputs, labels): ...", {}, "Did you mean 'lose'"),
         ("\nimport no_such_library", {}, "mine.py, line 2: No module"),
     ],
@@ -49,7 +50,7 @@ def test_a_strangers_backbone_runs_only_once_it_is_trusted(tmp_path, monkeypatch
 def test_mistakes_in_a_loss_are_explained(tmp_path, source, changes, message):
     (tmp_path / "mine.py").write_text(source)
     custom = {"loss__custom__weight": 1, "loss__custom__function": f"{tmp_path}/mine.py:loss"}
-    assert message in reid(*tiny_arguments(tmp_path / "run", **custom, **changes))[2]
+    assert message in reid(*tiny_arguments(tmp_path / "run", **custom | changes))[2]
 
 
 def test_example_loss_by_its_definition():

@@ -16,8 +16,8 @@ from reid_jax.errors import ReidError
 from reid_jax.evaluation.results import Result
 from reid_jax.evaluation.scoring import Scoring, score_embeddings
 from reid_jax.reports.outputs import check_outputs, needs_diagnosis, write_outputs
-from reid_jax.retrieval.model import Model, load, split_step
-from reid_jax.training.model_folder import ModelFolder
+from reid_jax.retrieval.model import Model, load
+from reid_jax.training.model_folder import ModelFolder, split_step
 
 Name = str | Path
 

@@ -5,7 +5,7 @@ import collections
 import textwrap
 
 from reid_jax.cli.common import Commands, add_command, add_images, add_loading_options, loading_options, show
-from reid_jax.errors import ReidError
+from reid_jax.errors import ReidError, some_of
 
 MODEL_HELP = "default: the one that made the index"
 
@@ -38,14 +38,24 @@ def register(commands: Commands) -> None:
 
 
 def add(options: argparse.Namespace) -> None:
-    """Embed images into an index. An image that is already there is replaced."""
+    """Embed images into an index. An image that is already there is replaced, but keeps its labels."""
+    import numpy as np
+
     import reid_jax
     from reid_jax.data.loose_images import gather_images
 
     index = reid_jax.Index(options.index, options.model, **loading_options(options))
-    records = gather_images(options.images, options.split, labelled=not options.identity)
-    counts = {"added": index.add(records, options.identity, options.camera), "images": len(index)}
-    show(options, counts, "added {added:,} images; the index has {images:,}".format(**counts))
+    records = gather_images(options.images, options.split, labelled=True, nested=not options.identity)
+    added, items = index.add(records, options.identity, options.camera), index.items()
+    people = collections.Counter(items.identity[np.isin(items.name, records.name)].tolist())
+    counts = {"added": added, "without_identity": people.pop("", 0), "images": len(items.name)}
+    lines = [
+        f"added {added:,} images{f' of {some_of(sorted(people))}' if people else ''}; the index has {len(items.name):,}"
+    ]
+    lines += [
+        "{without_identity:,} have no identity. To name them, add them again with --identity.".format(**counts)
+    ] * bool(counts["without_identity"])
+    show(options, counts, "\n".join(lines))
 
 
 def remove(options: argparse.Namespace) -> None:

@@ -25,4 +25,5 @@ def translate(options: argparse.Namespace) -> None:
     chosen = given(options, "split", "reverse", "collapsed_below", "precision", "devices")
     summary = reid_jax.translate(options.model, options.images, options.out, **chosen)
     counts = f"{summary['images']:,} images, of which {summary['collapsed']:,} collapsed to a copy of their input"
+    counts += ", so there is no manifest.csv" * (summary["collapsed"] == summary["images"])
     show(options, summary, f"{counts}. See {options.out}/report.html")

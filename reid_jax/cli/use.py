@@ -16,7 +16,6 @@ from reid_jax.cli.common import (
     loading_options,
     show,
 )
-from reid_jax.errors import ReidError
 
 
 def register(commands: Commands) -> None:
@@ -54,16 +53,16 @@ def rate(text: str) -> float:
 def embed(options: argparse.Namespace) -> None:
     """Write the `embeddings` of images, with their `names`, and a dataset's `identities` and `cameras`."""
     import reid_jax
+    from reid_jax import files
     from reid_jax.data.loose_images import gather_images
     from reid_jax.retrieval.model import save_embeddings
 
-    if options.out.suffix != ".npz":
-        raise ReidError(f"Cannot write {options.out}. Give a file that ends in .npz.")
+    path = files.output_file(options.out, ".npz")
     model, records = (
         reid_jax.load(options.model, **loading_options(options)),
         gather_images(options.images, options.split),
     )
-    save_embeddings(model, records, options.out, options.flip)
+    save_embeddings(model, records, path, options.flip)
     summary = {"file": str(options.out), "images": len(records), "width": model.width}
     show(options, summary, f"{len(records):,} embeddings of width {model.width:,} are in {options.out}")
 

@@ -70,8 +70,8 @@ def _reid_conflicts(config: ConfigDict) -> dict[str, object]:
         "batch_size is 1, but batch normalisation needs at least 2.": config.batch_size < 2,
         "loss.clothes.after_epochs leaves the loss no epoch. Lower it.": config.loss.clothes.weight
         and config.loss.clothes.after_epochs >= config.epochs,
-        "loss.custom has a weight but no function. Name one like my_file.py:NAME.": (
-            config.loss.custom.weight and not config.loss.custom.function
+        "loss.custom.function, like my_file.py:NAME, and loss.custom.weight go together. Set both or neither.": (
+            bool(config.loss.custom.weight) != bool(config.loss.custom.function)
         ),
         "loss.clothes cannot be the only loss.": not any(
             loss.weight for name, loss in config.loss.items() if name != "clothes"

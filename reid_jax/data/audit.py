@@ -13,6 +13,7 @@ from reid_jax.arrays import Strings
 from reid_jax.console import progress_bar
 from reid_jax.data import duplicates
 from reid_jax.data.datasets import open_dataset
+from reid_jax.data.digests import MissingImagesError
 from reid_jax.data.images import UnreadableImageError, upright
 from reid_jax.data.prefetch import prefetched
 from reid_jax.data.records import TEST_SPLITS, Dataset, Records, TestSet
@@ -22,6 +23,7 @@ from reid_jax.evaluation.labels import Matcher
 BATCH = 64
 # Whether each kind of finding is a fault, and what it means.
 KINDS = {
+    "missing": (True, "Images that do not exist. Nothing else is checked until they do"),
     "unreadable": (True, "Images that cannot be read"),
     "identity leak": (True, "Identities in more than one of training, validation and test. Keep each in one"),
     "tracklet leak": (True, "Tracklets in more than one of training, validation and test. Keep each in one"),
@@ -41,7 +43,10 @@ Finding = tuple[str, object, Iterable[object]]
 def check_data(dataset: str | Path, *, images_per_identity: int = 4) -> dict[str, Any]:
     """The count of `images`, of `faults` and of `warnings`, and the `findings`, each with its `files`."""
     runtime.set_up()
-    opened = open_dataset(dataset)
+    try:
+        opened = open_dataset(dataset)
+    except MissingImagesError as error:
+        return _summary(str(dataset), 0, [("missing", "", [path]) for path in error.paths])
     whole = Records.concatenated(list(opened.splits.values()))
     uses = np.repeat([_use(split) for split in opened.splits], list(map(len, opened.splits.values())))
     # Query and gallery often list the same image.
@@ -49,15 +54,22 @@ def check_data(dataset: str | Path, *, images_per_identity: int = 4) -> dict[str
     records, uses = whole[once], uses[once]
 
     found = [*_image_findings(records, uses), *_leaks(records, uses), *_small(opened, images_per_identity)]
-    for split in filter(opened.has_test_set, TEST_SPLITS):
-        found += _match_findings(opened.test_set(split))
+    for split, sides in TEST_SPLITS.items():
+        if opened.has_test_set(split):
+            found += _match_findings(opened.test_set(split))
+        elif opened.splits.keys() & set(sides):
+            found.append(("unscorable", f"{split}: it needs both {' and '.join(sides)}", []))
+    return _summary(opened.name, len(records), found)
+
+
+def _summary(name: str, image_count: int, found: list[Finding]) -> dict[str, Any]:
     findings = [
         {"kind": kind, "is_fault": KINDS[kind][0], "subject": str(subject), "files": sorted(set(map(str, names)))}
         for kind, subject, names in sorted(found, key=lambda finding: list(KINDS).index(finding[0]))
     ]
     faults = sum(KINDS[kind][0] for kind, *_ in found)
-    counts = {"images": len(records), "faults": faults, "warnings": len(findings) - faults}
-    return {"dataset": opened.name, **counts, "findings": findings}
+    counts = {"images": image_count, "faults": faults, "warnings": len(findings) - faults}
+    return {"dataset": name, **counts, "findings": findings}
 
 
 def _use(split: str) -> str:
@@ -85,7 +97,7 @@ def _image_findings(records: Records, uses: Strings) -> Iterator[Finding]:
     is_blank = is_usable & (np.ptp(sketches, axis=(1, 2)) == 0)
     yield from (("blank", "", [name]) for name in records.name[is_blank])
     if len(rows := np.flatnonzero(is_usable & ~is_blank)):
-        for group in duplicates.duplicate_groups(sketches[rows], records.digest[rows]):
+        for group in duplicates.duplicate_groups(sketches[rows], records.digest[rows], uses[rows]):
             copies, parts = records[rows[group]], set(uses[rows[group]])
             is_conflict = len(copies.identities()) > 1
             kind = "duplicate leak" if len(parts) > 1 else "conflicting duplicates" if is_conflict else "duplicates"

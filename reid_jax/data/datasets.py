@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from reid_jax import user_code
+from reid_jax import files, user_code
 from reid_jax.console import log
 from reid_jax.data.folders import read_folder
 from reid_jax.data.images import find_images
@@ -39,7 +39,7 @@ def _listed_by(reference: str) -> Dataset:
     """The dataset of a function that yields `ImageFile`s."""
     list_images = user_code.load(reference)
     try:
-        listed = [dataclasses.replace(image, path=str(Path(image.path).resolve())) for image in list_images()]
+        listed = [dataclasses.replace(image, path=files.full_path(image.path)) for image in list_images()]
     except Exception as error:
         raise user_code.located(error, user_code.split(reference)[0]) from error
     splits = {image.split for image in listed}

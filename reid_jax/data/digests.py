@@ -15,11 +15,17 @@ from reid_jax.errors import ReidError, some_of
 SETTLING_NS = 2 * 10**9
 
 
+class MissingImagesError(ReidError):
+    def __init__(self, paths: Sequence[str], origin: str | None) -> None:
+        subject = f"{origin} lists images that do" if origin else "This image does"
+        super().__init__(f"{subject} not exist: {some_of(paths)}.")
+        self.paths = paths
+
+
 def file_digests(paths: Sequence[str], origin: str | None) -> UInt64[np.ndarray, "N"]:
     """Each file's digest. A file is read again only if its size or time stamps have moved."""
     if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113 (three times faster)
-        subject = f"{origin} lists images that do" if origin else "This image does"
-        raise ReidError(f"{subject} not exist: {some_of(missing)}.")
+        raise MissingImagesError(missing, origin)
     if not origin:
         return np.array([files.digest(Path(path).read_bytes()) for path in paths], np.uint64)
     memo_path = files.cache_folder("digests") / f"{files.fingerprint(origin)}.npy"

@@ -63,6 +63,16 @@ def read_folder(folder: Path) -> Dataset:
     return dataset_of_files(folder, listed if odd else _mark_distractors(listed))
 
 
+def named_file(path: str, labelled: bool = True) -> ImageFile:
+    """With the identity and camera of its name, if that is Market-style."""
+    match = MARKET_STYLE.match(path.rpartition("/")[2]) if labelled else None
+    return ImageFile(path, match["identity"], match["camera"]) if match else ImageFile(path, "")
+
+
+def has_splits(folder: Path) -> bool:
+    return any(part.lower() in SPLIT_FOLDERS for name in find_images(folder) for part in name.split("/")[:-1])
+
+
 def _mark_distractors(listed: list[ImageFile]) -> list[ImageFile]:
     """Market's 0000 is nobody, unless the folder plainly numbers its people from zero."""
     if any(image.identity == MARKET_DISTRACTOR and image.split in ("train", "query") for image in listed):

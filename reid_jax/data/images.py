@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import io
 import os
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from reid_jax import files
 from reid_jax.arrays import Inputs
@@ -21,6 +22,15 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".t
 INTERPOLATIONS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class UnreadableImageError(ReidError):
@@ -85,7 +95,7 @@ def _opened(content: bytes | Image.Image, name: str) -> Iterator[Image.Image]:
         if not 0 < image.width * image.height <= MAX_PIXELS:
             raise ValueError(f"it has no pixels, or more than {MAX_PIXELS:,} pixels")
         yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, TypeError, struct.error, Image.DecompressionBombError) as error:
         unrecognised = isinstance(error, Image.UnidentifiedImageError)
         cause = "it is not a JPEG, PNG, BMP, WebP or TIFF file" if unrecognised else error
         raise UnreadableImageError(name, str(cause)) from error
@@ -99,9 +109,10 @@ def check_image(content: bytes, name: str) -> None:
 def upright(content: bytes | Image.Image, name: str) -> Image.Image:
     """As RGB, and turned as its EXIF tag says."""
     with _opened(content, name) as image:
-        own = image if isinstance(content, bytes) else image.copy()
-        ImageOps.exif_transpose(own, in_place=True)
-        return as_rgb(own)
+        image.load()  # Pillow turns a TIFF file itself, as it loads.
+        # `ImageOps.exif_transpose` would also rewrite the other tags, and fail on one of the wrong type.
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return as_rgb(image if turn is None else image.transpose(turn))
 
 
 def decode_all(images: Iterable[tuple[Image.Image, str]], decoders: Mapping[str, Decoder]) -> Inputs:
@@ -118,7 +129,9 @@ def thumbnail(content: bytes, name: str, side: int) -> Image.Image:
 
 def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if (values := np.asarray(image)).max() < 2**12 and (values % 257).any():
+            raise ValueError("it uses at most 12 of its 16 bits, and would be black; save it at full range")
+        image = Image.fromarray((values >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -30,7 +30,7 @@ ORDERS = {
 COCO_SHOULDERS = [5, 6]
 OPENPOSE_ENDING = "_keypoints.json"
 MAX_BYTES = 2 * 10**9
-# Detectors miss about one image in seven, so this many misses in a row mean the wrong file.
+# Detectors miss about one image in seven, so fewer than one hit in this many means the wrong file.
 TOO_MANY_MISSES = 8
 
 
@@ -58,12 +58,17 @@ class _Keypoints(abc.ABC):
     def in_pixels(self, image: Image.Image, name: str) -> Joints: ...
 
     def __call__(self, image: Image.Image, name: str = "") -> Joints:
-        return np.asarray(visible(self.in_pixels(image, name) / (*image.size, 1)), np.float32)
+        joints = self.in_pixels(image, name)
+        is_scaled = joints[:, :2].max() <= 1  # OpenPose can write fractions of the image.
+        return np.asarray(visible(joints if is_scaled else joints / (*image.size, 1)), np.float32)
 
     def _entries(self, index: ByName, names: Sequence[str]) -> list[str | None]:
         entries = index.find_all(names)
-        if len(names) >= TOO_MANY_MISSES and not any(entries):
-            raise ReidError(f"{self.path} has keypoints for none of {len(names):,} images such as {names[0]}.")
+        if (found := sum(map(bool, entries))) < len(names) // TOO_MANY_MISSES:
+            example = names[entries.index(None)]
+            raise ReidError(
+                f"{self.path} has keypoints for {found or 'none'} of {len(names):,} images such as {example}."
+            )
         return entries
 
 
@@ -109,6 +114,11 @@ class CocoFile(_Keypoints):
                     raise ValueError("its image_id is a number, and no list of images gives the file's name")
                 people[name].append(person["keypoints"])
             self._joints = {name: most_confident(people[name]) for name in {*names.values(), *people}}
+            for image in () if is_results else document["images"]:  # The images may have been resized since.
+                if image.get("width") and image.get("height"):
+                    self._joints[image["file_name"]] = visible(
+                        self._joints[image["file_name"]] / np.array([image["width"], image["height"], 1])
+                    )
         self._index = ByName(self._joints, path)
 
     def in_pixels(self, image: Image.Image, name: str) -> Joints:

@@ -3,7 +3,7 @@
 import dataclasses
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -35,6 +35,10 @@ class TrainedOn:
             np.concatenate([self.digest, *(records.digest for _, records in parts)]),
             np.concatenate([self.place, *(_places(records) for _, records in parts)]),
         )
+
+    def merged(self, others: Iterable[Self]) -> Self:
+        columns = zip(*(vars(part).values() for part in (self, *others)), strict=True)
+        return type(self)(*map(np.concatenate, columns))
 
     def save(self, path: Path) -> None:
         with files.replacing(path) as file:

@@ -1,14 +1,19 @@
 """Reading a CSV manifest as a dataset, and writing one of generated images."""
 
 import csv
+import dataclasses
 import io
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from reid_jax import files, spreadsheets
 from reid_jax.console import log
+from reid_jax.data.images import IMAGE_SUFFIXES
 from reid_jax.data.records import OPTIONAL_LABELS, Dataset, Records
 from reid_jax.data.user_files import USER_SPLITS, ImageFile, dataset_of_files
 from reid_jax.errors import ReidError, unknown
@@ -16,6 +21,8 @@ from reid_jax.errors import ReidError, unknown
 REQUIRED_COLUMNS = ("path", "identity")
 COLUMNS = (*REQUIRED_COLUMNS, *OPTIONAL_LABELS, "view", "split", "source", "source_digest")
 MAX_BYTES = 10**9
+SPLIT_WORDS = (*USER_SPLITS, "training", "testing", "validation")
+ANCESTRY_FILE = "generator_trained_on.npz"
 LOOKALIKES = {"cam": "camera", "tracklet": "tracklet", "cloth": "clothes"}
 
 
@@ -34,7 +41,7 @@ def read_manifest(manifest: Path) -> Dataset:
         cells.pop("source", None)  # For people to read.
         if blank := [name for name in (*REQUIRED_COLUMNS, "split") if cells.get(name) == ""]:
             raise ReidError(f"{where}: the {blank[0]} is empty. Fill it in or delete the row.")
-        path = os.path.normpath(folder / cells.pop("path").replace("\\", "/"))
+        path = _as_on_disk(os.path.normpath(folder / cells.pop("path").replace("\\", "/")))
         split = cells.pop("split", "").lower()
         if split and split not in USER_SPLITS:
             raise ReidError(f"{where}: {unknown('split', split, USER_SPLITS)}")
@@ -45,7 +52,10 @@ def read_manifest(manifest: Path) -> Dataset:
         listed.append(ImageFile(path, split=split, is_distractor=False, source_digest=source_digest, **cells))
     if not listed:
         raise ReidError(f"{manifest} has a header but lists no images.")
-    return dataset_of_files(manifest, listed)
+    is_generated = any(image.source_digest for image in listed) and (folder / ANCESTRY_FILE).exists()
+    return dataclasses.replace(
+        dataset_of_files(manifest, listed), ancestry=folder / ANCESTRY_FILE if is_generated else None
+    )
 
 
 def write_manifest(manifest: Path, paths: Sequence[str], records: Records, split: str) -> None:
@@ -55,15 +65,22 @@ def write_manifest(manifest: Path, paths: Sequence[str], records: Records, split
         for name in ("identity", *OPTIONAL_LABELS, "view")
         if any(column := getattr(records, name))
     }
+    real = np.where(records.source_digest > 0, records.source_digest, records.digest)  # They may be generated too.
     columns = {
         "path": paths,
         **labels,
         "split": [split] * len(paths),
         "source": records.name.tolist(),
-        "source_digest": [f"sha256:{digest:016x}" for digest in records.digest.tolist()],
+        "source_digest": [f"sha256:{digest:016x}" for digest in real.tolist()],
     }
     with files.replacing(manifest) as file:
         file.write(spreadsheets.as_csv(list(columns), zip(*columns.values(), strict=True)).encode())
+
+
+def _as_on_disk(path: str) -> str:
+    """macOS writes "é" as two characters, and most other software as one."""
+    spellings = () if path.isascii() else (path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD")))
+    return next(filter(os.path.exists, spellings), path)
 
 
 def _source_digest(cell: str, where: str) -> int:
@@ -85,6 +102,10 @@ def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:
     _check_columns(manifest, header, [cells for _, cells in rows])
 
     for line, cells in rows:
+        if any(
+            suffix in cell.partition("\n")[2].lower() for cell in cells if "\n" in cell for suffix in IMAGE_SUFFIXES
+        ):
+            raise ReidError(f"{manifest}: a stray quotation mark swallows the rows up to line {line}. Remove it.")
         if any(cells[len(header) :]):
             raise ReidError(f"{manifest}, line {line}: more cells than columns. Quote text that has a separator.")
         if any(cells) and [cell.lower() for cell in cells] != header:
@@ -99,7 +120,7 @@ def _check_columns(manifest: Path, header: list[str], rows: list[list[str]]) -> 
         if name and name not in COLUMNS:
             # Ignoring one of these would silently change the protocol or the split.
             meant = [label for start, label in LOOKALIKES.items() if name.startswith(start)]
-            meant += ["split"] * any(cells[index].lower() in USER_SPLITS for cells in rows if len(cells) > index)
+            meant += ["split"] * any(cells[index].lower() in SPLIT_WORDS for cells in rows if len(cells) > index)
             if meant and meant[0] not in header:
                 raise ReidError(f"{manifest} has a column '{name}'. Rename it to '{meant[0]}', or remove it.")
             log.info("ignoring the column '%s' of %s", name, manifest)

@@ -1,5 +1,7 @@
 """The modalities that are derived from pixels, on the device."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Real
@@ -58,7 +60,7 @@ def mirrored(inputs: Inputs) -> Inputs:
     return result
 
 
-def visible(keypoints: Float[Array, "... 3"]) -> Float[Array, "... 3"]:
-    """Zeroes the joints that were not found, or lie outside the image."""
+def visible(keypoints: Any) -> Any:
+    """Zeroes the joints that were not found, or lie outside the image. Takes [..., 3] NumPy or JAX arrays."""
     place, confidence = keypoints[..., :2], keypoints[..., 2:]
     return keypoints * ((confidence > 0) & ((place >= 0) & (place <= 1)).all(-1, keepdims=True))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -137,6 +138,7 @@ class Dataset:
         may_show_pictures: False where its terms forbid passing its images on, as a report would.
         shares_people_with: Origins that hold the same people under other names.
         shares_scene_with: Origins that were recorded in the same place.
+        ancestry: For generated images, the file that says whom their generator trained on.
     """
 
     name: str
@@ -148,6 +150,7 @@ class Dataset:
     shares_people_with: tuple[str, ...] = ()
     shares_scene_with: tuple[str, ...] = ()
     is_split_by_hash: bool = False
+    ancestry: Path | None = None
 
     def was_generated_from(self, other: "Dataset") -> bool:
         if "train" not in self.splits or not (made_from := self.splits["train"].source_digest).all():

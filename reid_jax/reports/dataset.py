@@ -11,18 +11,15 @@ from reid_jax.data.records import Dataset, Records
 from reid_jax.errors import ReidError
 from reid_jax.reports.plots import bar_panels
 
-FORMATS = ("png", "svg", "pdf")
 Panels = dict[tuple[str, str], dict[str, int]]
 
 
 def draw_statistics(dataset: Dataset, path: Path) -> None:
-    if (file_format := path.suffix[1:].lower()) not in FORMATS:
-        raise ReidError(f"Cannot draw {path}. Give a file that ends in .png, .svg or .pdf.")
+    path = files.output_file(path, ".png", ".svg", ".pdf")
     records = Records.joined(list(dataset.splits.values()))
     if path.resolve() in map(Path, records.name[np.strings.endswith(records.name, path.name)].tolist()):
         raise ReidError(f"{path} is one of the dataset's images. Choose another output.")
-    picture = bar_panels(statistics(records), file_format)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    picture = bar_panels(statistics(records), path.suffix[1:].lower())
     with files.replacing(path) as file:
         file.write(picture)
 

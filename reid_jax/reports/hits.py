@@ -45,11 +45,9 @@ def hits_text(results: Results) -> str:
 
 
 def check_page(name: str | Path, picture_count: int) -> Path:
-    if (path := Path(name).expanduser()).suffix != ".html" or path.is_dir():
-        raise ReidError(f"Cannot write {name}. Give a file that ends in .html.")
     if picture_count > MAX_PICTURES:
         raise ReidError(f"A page holds up to {MAX_PICTURES:,} pictures, not {picture_count:,}. Use fewer, or --json.")
-    return path
+    return files.output_file(name, ".html")
 
 
 def write_hits(path: Path, results: Results, note: str) -> None:
@@ -73,7 +71,6 @@ def write_hits(path: Path, results: Results, note: str) -> None:
         return picture_uri(content, name) if digest in ("", f"{files.digest(content):016x}") else None
 
     page = render("hits.html.jinja", title="Search results", results=results, note=note, picture=picture, answer=answer)
-    path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as file:
         file.write(page.encode())
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from reid_jax import files
 from reid_jax.data.records import TestSet
-from reid_jax.errors import ReidError
 from reid_jax.evaluation.results import Result
 from reid_jax.reports import tables
 
@@ -19,29 +18,24 @@ TABLE_FORMATS = {
 
 
 def check_outputs(names: Sequence[str | Path]) -> list[Path]:
-    """Refuses a bad name before the work rather than after it."""
-    paths = [Path(name).expanduser() for name in ([names] if isinstance(names, str | Path) else names)]
-    for path in paths:
-        if path.suffix not in (*TABLE_FORMATS, ".html") or path.is_dir():
-            raise ReidError(f"Cannot write {path}. Give a file that ends in {', '.join(TABLE_FORMATS)} or .html.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-    return paths
+    listed = [names] if isinstance(names, str | Path) else names
+    return [files.output_file(name, *TABLE_FORMATS, ".html") for name in listed]
 
 
 def write_outputs(
     paths: Sequence[Path], results: Sequence[Result], test_sets: Sequence[TestSet] = (), pictures: bool | None = None
 ) -> None:
     for path in paths:
-        if path.suffix == ".html":
+        if path.suffix.lower() == ".html":
             from reid_jax.reports.html import html_report  # Matplotlib is slow to import.
 
             illustrated = [s for s in test_sets if (s.dataset.may_show_pictures if pictures is None else pictures)]
             text = html_report(results, illustrated)
         else:
-            text = TABLE_FORMATS[path.suffix](results)
+            text = TABLE_FORMATS[path.suffix.lower()](results)
         with files.replacing(path) as file:
             file.write(text.encode())
 
 
 def needs_diagnosis(paths: Sequence[Path]) -> bool:
-    return any(path.suffix == ".html" for path in paths)
+    return any(path.suffix.lower() == ".html" for path in paths)

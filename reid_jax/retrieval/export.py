@@ -36,11 +36,9 @@ def export(model: Model | str | Path, out: str | Path, *, form: str = "uint8", *
     Args:
         form: "uint8", with the normalisation inside; or "nchw", the normalised floats that trackers feed.
     """
-    path = Path(out).expanduser()
+    path = files.output_file(out, ".onnx")
     if form not in FORMS:
         raise unknown("form", form, FORMS)
-    if path.suffix.lower() != ".onnx" or path.is_dir():
-        raise ReidError(f"Cannot write {out}. Give a file that ends in .onnx.")
     try:
         logging.getLogger("jax2onnx").setLevel(logging.ERROR)  # It warns of each library that is not installed.
         import jax2onnx
@@ -76,7 +74,6 @@ def export(model: Model | str | Path, out: str | Path, *, form: str = "uint8", *
     facts = {"images": FORMS[form], **vars(loaded.preprocessing.resize), "model": loaded.identifier}
     facts |= {"threshold": calibration["threshold"]} if (calibration := stored_calibration(loaded)) else {}
     onnx.helper.set_model_props(graph, {key: str(value) for key, value in facts.items()})
-    path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as file:
         file.write(graph.SerializeToString())
     return {"file": str(out), "inputs": list(feeds), **facts, "embedding_width": loaded.width, "error": error_share}

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from reid_jax import files
 from reid_jax.arrays import Strings
 from reid_jax.data.records import Records
 from reid_jax.data.user_files import normalised_label
@@ -19,9 +20,11 @@ from reid_jax.evaluation.neighbours import nearest
 from reid_jax.retrieval.calibration_file import stored_calibration
 from reid_jax.retrieval.index_file import IndexFile, Items, Maker
 from reid_jax.retrieval.model import ImageLike, Model, image_name, load
+from reid_jax.training.checkpoints import saved_steps
+from reid_jax.training.model_folder import ModelFolder
 
 Images = Sequence[ImageLike] | np.ndarray | Records
-Labels = Sequence[object] | str | None
+Labels = Iterable[object] | str | int | None
 MAX_TOP = 10_000
 
 
@@ -37,25 +40,26 @@ class Index:
         present, model = self._file.maker(), self._given_model
         if model is None:
             if not (present and present.path and Path(present.path).is_dir()):
-                where = f"and its model is no longer at {present.path}" if present else "does not exist yet"
+                where = (
+                    f"was made with a model that is no longer at {present.path}" if present else "does not exist yet"
+                )
                 raise ReidError(f"{self._file.path} {where}. Give the model with --model.")
-            model = load(present.path, step=present.step, **self._loading)
-        loaded = model if isinstance(model, Model) else load(model, **self._loading)
+            model = present.path
+        loaded = model if isinstance(model, Model) else load(model, step=_indexed_step(model, present), **self._loading)
         self._file.refuse_other_model(present, _maker(loaded))
         return loaded
 
     def add(self, images: Images, identities: Labels = None, cameras: Labels = None, names: Labels = None) -> int:
-        """Adds images, in place of any with the same names. Returns how many.
+        """Adds images, in place of any with the same names, whose labels stay unless given. Returns how many.
 
         Args:
             identities: With `cameras`: one for each image, or one text for all. They are kept as text.
             names: By default an image's full path. Images that are not files need them.
         """
         images = _listed(images)
-        defaults = {"name": _names(images), "identity": "", "camera": "", "digest": ""}
+        defaults = {"name": _names(images), "identity": "", "camera": "", "digest": _digests(images)}
         if isinstance(images, Records):
-            digests = [f"{digest:016x}" for digest in images.digest.tolist()]
-            defaults |= {"identity": images.identity, "camera": images.camera, "digest": digests}
+            defaults |= {"identity": images.identity, "camera": images.camera}
         given = {"name": names, "identity": identities, "camera": cameras}
         columns = {
             key: _column(own if given.get(key) is None else given[key], len(images), key)
@@ -68,7 +72,7 @@ class Index:
 
     def remove(self, images: Sequence[str | Path] = (), identities: Labels = None) -> int:
         """Removes images by name or path, and whole identities. If any is absent, nothing is. Returns how many."""
-        items, people = self.items(), _column(identities or [], None, "identity")
+        items, people = self.items(), _column(identities, None, "identity")
         present = set(items.name.tolist())
         listed = [images] if isinstance(images, str | Path) else images
         names = [str(image) if str(image) in present else image_name(image) for image in listed]
@@ -109,7 +113,7 @@ class Index:
     def _current_gallery(self, top: int, cameras: Labels) -> "_Gallery":
         if not 1 <= top <= MAX_TOP:
             raise ReidError(f"top is {top}, but it must be from 1 to {MAX_TOP:,}.")
-        wanted = tuple(_column(cameras if cameras is not None else [], None, "camera").tolist())
+        wanted = tuple(_column(cameras, None, "camera").tolist())
         version = self._file.version() if self._file.path.is_file() else None
         if not self._gallery or self._gallery.version != version:
             self._gallery = _Gallery(version, self._file.read())
@@ -164,6 +168,18 @@ class _Gallery:
         ]
 
 
+def _indexed_step(model: str | Path, present: Maker | None) -> int | None:
+    """If it is kept. No folder is called FOLDER@STEP, so that form keeps its own step."""
+    kept = saved_steps(ModelFolder(Path(model).expanduser()).checkpoints)
+    return present.step if present and present.step in kept else None
+
+
+def _digests(images: Images) -> list[str]:
+    if isinstance(images, Records):
+        return [f"{digest:016x}" for digest in images.digest.tolist()]
+    return [name and f"{files.digest(Path(name).read_bytes()):016x}" for name in _names(images)]
+
+
 def _maker(model: Model) -> Maker:
     return Maker(model.identifier, str(model.folder or ""), model.step, model.width)
 
@@ -181,7 +197,9 @@ def _names(images: Images) -> Any:
 
 
 def _column(values: Any, count: int | None, kind: str) -> Strings:
-    listed = [values] * (1 if count is None else count) if isinstance(values, str | int) else list(values)
+    is_single = isinstance(values, str) or not isinstance(values, Iterable | None)
+    listed = [values] * (1 if count is None else count) if is_single else list(() if values is None else values)
     if count is not None and len(listed) != count:
         raise ReidError(f"There are {count:,} images, and a {kind} for {len(listed):,}.")
-    return np.array([str(value) if kind == "name" else normalised_label(str(value)) for value in listed], str)
+    texts = ["" if value is None else str(value) for value in listed]
+    return np.array(texts if kind == "name" else [normalised_label(text.strip()) for text in texts], str)

@@ -20,6 +20,13 @@ _SCHEMA = (
     "CREATE TABLE model (identifier TEXT, path TEXT, step INTEGER, width INTEGER)",
     "CREATE TABLE items (name TEXT UNIQUE, identity TEXT, camera TEXT, digest TEXT, embedding BLOB)",
 )
+_UPSERT = """
+    INSERT INTO items VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET
+        identity = COALESCE(NULLIF(excluded.identity, ''), identity),
+        camera = COALESCE(NULLIF(excluded.camera, ''), camera),
+        digest = excluded.digest,
+        embedding = excluded.embedding
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +81,7 @@ class IndexFile:
         return Items(name, identity, camera, digest, vectors)
 
     def add(self, items: Items, maker: Maker) -> None:
-        """An item takes the place of any that has its name."""
+        """An item takes the place of any that has its name, and inherits the labels that it lacks."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         labels = (column.tolist() for column in (items.name, items.identity, items.camera, items.digest))
         with self._transaction(write=True) as database:
@@ -86,7 +93,7 @@ class IndexFile:
                 database.execute("DELETE FROM model")
                 database.execute("INSERT INTO model VALUES (?, ?, ?, ?)", dataclasses.astuple(maker))
             rows = zip(*labels, (row.tobytes() for row in items.embedding.astype("<f4", copy=False)), strict=True)
-            database.executemany("INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?)", rows)
+            database.executemany(_UPSERT, rows)
 
     def remove(self, names: Sequence[str]) -> None:
         with self._transaction(write=True) as database:
@@ -106,6 +113,8 @@ class IndexFile:
 
     @contextlib.contextmanager
     def _transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
+        if self.path.is_dir():
+            raise ReidError(f"{self.path} is a folder, and an index is a file. Name the index first, then the images.")
         if not (write or self.path.is_file()):
             raise ReidError(f"There is no index {self.path}. Make one with `reid index add`.")
         try:

@@ -23,7 +23,7 @@ from reid_jax.errors import ReidError
 from reid_jax.inference import Inference
 from reid_jax.models.layers import Compute
 from reid_jax.models.network import TRAINING_MODULES, Architecture, Network, Preprocessing
-from reid_jax.training.model_folder import ModelFolder
+from reid_jax.training.model_folder import find_checkpoint, split_step
 from reid_jax.training.stored_sources import Sources, restore_sources
 
 ImageLike = str | Path | Image.Image | np.ndarray
@@ -140,17 +140,13 @@ class Model:
 
 
 def image_name(image: ImageLike) -> str:
-    """A file's full path, as datasets have it: a link keeps its own name. Other images have none."""
-    if not isinstance(image, str | Path):
-        return ""
-    path = Path(image).expanduser()
-    return str(path.parent.resolve() / path.name)
+    """Images that are not files have none."""
+    return files.full_path(image) if isinstance(image, str | Path) else ""
 
 
 def save_embeddings(model: Model, records: Records, path: Path, flip: bool) -> None:
     columns = {"names": records.name, "identities": records.identity, "cameras": records.camera}
     known = {name: column for name, column in columns.items() if (column != "").any()}
-    path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as file:
         embeddings = model.embed_records(records, flip=flip)
         np.savez(file, embeddings=embeddings, model=model.identifier, allow_pickle=False, **known)
@@ -164,12 +160,6 @@ def _width(network: Network) -> int:
 def _forward(network: Network, flip: bool, variables: Tree, inputs: Inputs) -> Float[Array, "B D"]:
     views = [inputs, mirrored(inputs)] if flip else [inputs]
     return jax.numpy.mean(jax.numpy.stack([network.embed(variables, view) for view in views]), axis=0)
-
-
-def split_step(model: str | Path) -> tuple[str, int | None]:
-    """Of FOLDER or FOLDER@STEP."""
-    name, _, step = str(model).rpartition("@")
-    return (name, int(step)) if name and step.isdecimal() and not Path(model).exists() else (str(model), None)
 
 
 def load(
@@ -190,12 +180,9 @@ def load(
         edges: With `keypoints`, where those of the images are, for a model that was trained on precomputed ones.
     """
     runtime.set_up()
-    name, named_step = split_step(model)
-    folder = ModelFolder(Path(name).expanduser())
-    step = next((s for s in (step, named_step) if s is not None), None)
-    step = folder.selected_step() if step is None else step
+    folder, step = find_checkpoint(model, step)
     architecture, preprocessing = folder.architecture(), folder.preprocessing()
     given = {"edges": edges, "keypoints": keypoints}
     sources = restore_sources(folder.path, folder.source_paths(), architecture.modalities, preprocessing, given)
     stored = architecture, preprocessing, folder.variables(step), folder.trained_on()
-    return Model(*stored, name, step, precision, devices, sources, folder.path.resolve())
+    return Model(*stored, split_step(model)[0], step, precision, devices, sources, folder.path.resolve())

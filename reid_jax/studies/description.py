@@ -152,7 +152,7 @@ class ViewStudy:
     """Trains generators of one view from another, and asks how true their images are and whether they help.
 
     Attributes:
-        data: The dataset of every run. The first generator's recipe names the two views, and the controls' size.
+        data: The dataset of every run. The first generator's recipe sets the controls' size.
         generators: CycleGAN recipes, by name. A copy and a perspective warp are added as controls.
         seeds: Of the re-identification runs, which are repeated with each generator's images.
         split: "val" while settings are being chosen.

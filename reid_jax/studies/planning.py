@@ -14,7 +14,6 @@ from reid_jax import files
 from reid_jax.config.checks import check
 from reid_jax.config.overrides import override
 from reid_jax.data.datasets import open_dataset, why_unavailable
-from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.mixture import Mixture
 from reid_jax.data.modality_sources import KEYPOINTS_CURE
 from reid_jax.data.records import Dataset, TestSet
@@ -142,7 +141,7 @@ class Plan:
         settings = run.config.data.to_dict(), run.config.validation.to_dict(), run.config.model.modalities
         if (key := files.fingerprint(settings, list(map(repr, run.measurements)))) not in self._checked:
             data = data_of(run.config, self._open)
-            check_scoring(dataclasses.replace(data, test=test_sets), TrainedOn().adding(data.training_images()))
+            check_scoring(dataclasses.replace(data, test=test_sets), data.trained_on())
             self._checked[key] = (
                 data.mixture,
                 [[p["fingerprint"] for p in parts] for parts in data.description().values()],

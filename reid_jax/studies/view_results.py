@@ -115,11 +115,10 @@ class ViewResults:
         for method, by_scenario in tables.items():
             for (scenario, name), table in by_scenario.items():
                 panels.setdefault(scenario, {})[name, method] = table.cmc(RANKS)
-        fitting = "cropped" if modification.crop else "stretched"
         note = (
             f"By the model of the first seed that saw only real images. A query ranks one gallery image of each "
             f"identity, in its own {'lighting (camera)' if domains.label == 'view' else 'view'}. Modified images are "
-            f"{fitting} to {modification.ratio:g}:1 and blurred with σ at {modification.blur:.1%} of their height; "
+            f"cropped to {modification.ratio:g}:1 and blurred with σ at {modification.blur:.1%} of their height; "
             f"these values are ours. A copy wins {domains.source} → generated {domains.target} by being its own match."
         )
         return {"rows": rows, "note": note} | self._figure("figure-3.svg", plots.cmc_panels(panels))

@@ -53,13 +53,14 @@ class ViewPlan:
             [*recipes, *(("generator", r) for r in study.generators.values())], study.data, overrides
         )
         self._first = generators[0].data
-        classifier.data.update(source=self._first.source, target=self._first.target)
+        if len({(config.data.source, config.data.target) for config in (classifier, *generators)}) > 1:
+            raise ReidError("The generators and the classifier need the same data.source and data.target.")
         if len({config.data.train for config in (classifier, reid, *generators)}) > 1 or len(self._first.train) > 1:
             raise ReidError("All the runs of this study need the same, single dataset in data.train.")
         [self.dataset_name] = self._first.train
         reason = why_unavailable(self.dataset_name)
         self.missing = {self.dataset_name: reason} if reason else {}
-        self._content = "" if reason else training_source(open_dataset(self.dataset_name))[0].records.fingerprint()
+        self._content = "" if reason else _fingerprint(training_source(open_dataset(self.dataset_name))[0].records)
 
         self.generators = {n: self._job(n, c) for n, c in zip(study.generators, generators, strict=True)}
         self.classifier = self._job("perspective classifier", classifier)
@@ -104,8 +105,9 @@ class ViewPlan:
     @functools.cache  # noqa: B019 (a plan lasts as long as its command)
     def translator(self, name: str) -> Translator:
         if job := self.generators.get(name):
-            RunFolder(job.folder).trained_on().refuse_leak(self.test_set)
-            return load_generator(job.folder, precision=job.config.precision, devices=self.devices)
+            generator = load_generator(job.folder, precision=job.config.precision, devices=self.devices)
+            generator.trained_on.refuse_leak(self.test_set)
+            return generator
         resize = Resize(self._first.height, self._first.width)
         return Copy(resize, self.data.domains) if name == COPY else Warp.fitted(resize, self.data)
 
@@ -122,7 +124,7 @@ class ViewPlan:
     def _generated_folder(self, name: str, split: str) -> Path:
         made_by = self.generators[name].folder.name if name in self.generators else name
         settings = {key: value for key, value in self._first.items() if key != "train"}
-        content = self._content if split == "train" else self.test_set.fingerprint()
+        content = self._content if split == "train" else _fingerprint(self.test_set.records)
         unique = files.fingerprint(made_by, settings, self._content, content, DECODER_VERSION)
         return self.workdir / "generated" / f"{_readable(name)}-{split}-{unique[:10]}"
 
@@ -148,6 +150,10 @@ def _configs(recipes: Sequence[tuple[str, Any]], data: str, overrides: Mapping[s
     if strange := sorted(overrides.keys() - known):
         raise unknown("config key", strange[0], sorted(known))
     return configs
+
+
+def _fingerprint(records: Records) -> str:
+    return files.fingerprint(records.fingerprint(), records.view.tolist())
 
 
 def _readable(name: str) -> str:

@@ -11,11 +11,12 @@ import numpy as np
 from jaxtyping import Int
 
 from reid_jax.data.datasets import open_dataset
+from reid_jax.data.folders import has_splits, named_file
 from reid_jax.data.images import find_images
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.mixture import Mixture, Source, training_source
 from reid_jax.data.records import Dataset, Records
-from reid_jax.data.user_files import ImageFile, dataset_of_files
+from reid_jax.data.user_files import dataset_of_files
 from reid_jax.errors import ReidError, some_of
 from reid_jax.training.run_data import described
 
@@ -118,12 +119,17 @@ def open_domains(train: Sequence[str], source: str, target: str) -> TrainingDoma
 
 
 def plain_folder(folder: Path) -> Dataset:
-    """All the images below a folder, as a training split. Each one's identity is its top folder, or else its name."""
+    """One with split folders is a dataset. Any other is all training images, and each one's identity is in its name,
+    if that is Market-style, or else is its top folder or its name."""
     folder = folder.expanduser()
     if not folder.is_dir() or not (names := find_images(folder)):
         raise ReidError(f"{folder} is not a folder of images.")
-    root = folder.resolve()
-    listed = [ImageFile(f"{root}/{name}", name.rpartition(".")[0].partition("/")[0], split="train") for name in names]
+    if has_splits(folder):
+        return open_dataset(folder)
+    root, listed = folder.resolve(), []
+    for name in names:
+        image, top = named_file(f"{root}/{name}"), name.rpartition(".")[0].partition("/")[0]
+        listed.append(dataclasses.replace(image, identity=image.identity or top, split="train"))
     return dataset_of_files(folder, listed)
 
 

@@ -1,5 +1,6 @@
 """Writing generated images, with their manifest and a page that shows them."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from PIL import Image
 from reid_jax import files
 from reid_jax.console import progress_bar
 from reid_jax.data.datasets import open_dataset
-from reid_jax.data.manifests import write_manifest
+from reid_jax.data.images import IMAGE_SUFFIXES
+from reid_jax.data.loose_images import gather_images
+from reid_jax.data.manifests import ANCESTRY_FILE, write_manifest
 from reid_jax.data.prefetch import prefetched
 from reid_jax.data.records import TEST_SPLITS, Records
 from reid_jax.errors import ReidError
@@ -40,8 +43,9 @@ def translate(
     """Applies a CycleGAN's generator, and writes the images, `manifest.csv` and `report.html` into `out`.
 
     Args:
-        images: A dataset, of which the source domain's images are taken; or a plain folder, which is taken whole.
-        split: "train", the default, or "val" or "test". Giving one makes a folder a dataset.
+        images: A dataset, of which the source domain's images are taken; or an image, or a folder whose images
+            have no view or camera, which is taken whole.
+        split: "train", the default, or "val" or "test".
         reverse: From the target domain to the source domain.
         collapsed_below: Outputs that changed less are copies. They go into `collapsed.csv` and not the manifest.
     """
@@ -57,9 +61,10 @@ def write_generated(
     translator: Translator, records: Records, split: str, folder: Path, collapsed_below: float
 ) -> dict[str, Any]:
     """The folder appears only once it is complete. Returns the counts, which `summary.json` holds too."""
-    names = [f"images/{row:06d}.png" for row in range(len(records))]
+    names = [f"images/generated-{row:06d}.png" for row in range(len(records))]
     with files.replacing_folder(folder) as partial, progress_bar("translating", len(records)) as bar:
         (partial / "images").mkdir()
+        translator.trained_on.save(partial / ANCESTRY_FILE)
 
         def save(numbered: tuple[int, tuple[Pixels, Pixels]]) -> np.ndarray:
             number, (inputs, outputs) = numbered
@@ -92,12 +97,13 @@ def write_generated(
 
 
 def _inputs(name: str | Path, split: str | None, domains: Domains) -> Records:
-    if Path(name).expanduser().is_dir() and not split and domains.label != "camera":
-        return plain_folder(Path(name)).splits["train"]
-    dataset = open_dataset(name)
+    path = Path(name).expanduser()
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return dataclasses.replace(gather_images([path]), identity=np.array([path.stem]))
+    dataset = plain_folder(path) if path.is_dir() and not split else open_dataset(name)
     if split in (None, "train") and "train" not in dataset.splits:
         raise ReidError(f"{dataset.name} has no training split. Choose --split {' or '.join(TEST_SPLITS)}.")
     records = dataset.test_set(split).records if split and split != "train" else dataset.splits["train"]
-    if not domains.label:
+    if not domains.label or (path.is_dir() and not any(getattr(records, domains.label))):
         return records[~records.is_distractor]
     return domains.require(records, domains.source, f"The {split or 'training'} split of {dataset.name}")

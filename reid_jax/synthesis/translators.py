@@ -17,13 +17,14 @@ from reid_jax import runtime
 from reid_jax.arrays import Tree
 from reid_jax.data.geometry import UNIT_SQUARE, warped
 from reid_jax.data.images import Resize
+from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.records import Records
 from reid_jax.errors import ReidError
 from reid_jax.inference import Inference
 from reid_jax.models.layers import Compute
 from reid_jax.synthesis.domains import Domains, TrainingDomains
 from reid_jax.synthesis.networks import Generator, to_signed
-from reid_jax.training.model_folder import ModelFolder
+from reid_jax.training.model_folder import find_checkpoint
 
 Pixels = UInt8[np.ndarray, "N H W 3"]
 WARP_PAIRS, WARP_WIDTH = 32, 64
@@ -35,6 +36,7 @@ class Translator(abc.ABC):
 
     resize: Resize
     domains: Domains
+    trained_on: TrainedOn = dataclasses.field(default_factory=TrainedOn, kw_only=True, repr=False)
 
     @property
     def batch_size(self) -> int:
@@ -80,12 +82,12 @@ def load_generator(
 ) -> TrainedGenerator:
     """Loads a CycleGAN's generator of the target domain or, with `reverse`, of the source domain."""
     runtime.set_up()
-    folder = ModelFolder(Path(model).expanduser())
+    folder, step = find_checkpoint(model)
     shape, resize, domains = (folder.section(name, "cyclegan") for name in ("generator", "resize", "domains"))
     network = Generator(**shape, compute=Compute(runtime.compute_dtype(precision)))
-    params = folder.variables(folder.selected_step())["params"]["source" if reverse else "target"]
+    params = folder.variables(step)["params"]["source" if reverse else "target"]
     direction = Domains(**domains).reversed() if reverse else Domains(**domains)
-    return TrainedGenerator(Resize(**resize), direction, network, params, devices)
+    return TrainedGenerator(Resize(**resize), direction, network, params, devices, trained_on=folder.trained_on())
 
 
 class Copy(Translator):

@@ -112,3 +112,16 @@ class ModelFolder:
         if not (self.path / "model.json").is_file():
             raise ReidError(f"{self.path} is not a model. Give a folder that `reid train` or `reid import` made.")
         return read_versioned(self.path / "model.json")
+
+
+def split_step(model: str | Path) -> tuple[str, int | None]:
+    """Of FOLDER or FOLDER@STEP."""
+    name, _, step = str(model).rpartition("@")
+    return (name, int(step)) if name and step.isdecimal() and not Path(model).exists() else (str(model), None)
+
+
+def find_checkpoint(model: str | Path, step: int | None = None) -> tuple[ModelFolder, int]:
+    """`step`, or else that of FOLDER@STEP, or else the folder's selected one."""
+    name, named_step = split_step(model)
+    folder, step = ModelFolder(Path(name).expanduser()), named_step if step is None else step
+    return folder, folder.selected_step() if step is None else step

@@ -1,7 +1,6 @@
 """The weighted sum of a run's losses."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -63,10 +62,7 @@ def weighted_sum(terms: Mapping[str, tuple[float, Any]]) -> Metrics:
 
 def custom_loss(reference: str, options: Mapping[str, Any]) -> Callable[[Outputs, Array], Array]:
     function = user_code.load(reference)
-    try:
-        inspect.signature(function).bind("outputs", "labels", **options)
-    except TypeError as error:
-        raise ReidError(f"{reference} must take outputs, labels and loss.custom.options: {error}.") from error
+    user_code.require_call(reference, function, "outputs, labels and loss.custom.options", None, None, **options)
 
     def loss(outputs: Outputs, labels: Int[Array, "B"]) -> Float[Array, ""]:
         if (value := function(outputs, labels, **options)) is None or jnp.shape(value):

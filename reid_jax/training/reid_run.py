@@ -41,8 +41,7 @@ class ReidRun(Run):
         self.data_description = self.data.description() | ({"code": code} if code else {})
         if config.loss.clothes.weight:
             mixture.outfits()
-        own_images = self.data.training_images()
-        check_scoring(self.data, TrainedOn().adding(own_images))
+        check_scoring(self.data, own := self.data.trained_on())
 
         self.preprocessing: Preprocessing
         if self.progress.step:
@@ -53,7 +52,7 @@ class ReidRun(Run):
             self.given_variables, self.preprocessing = start.variables, start.preprocessing
             if config.data.interpolation != "default":
                 self.preprocessing = dataclasses.replace(self.preprocessing, interpolation=config.data.interpolation)
-            self.trained_on = start.trained_on.adding(own_images)
+            self.trained_on = start.trained_on.merged([own])
 
     def build_task(self) -> ReidTask:
         return ReidTask(self.config, self.data, self.sampler, self.preprocessing, self.devices)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxtyping import UInt64
 
 from reid_jax.console import log
 from reid_jax.data.datasets import open_dataset
+from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.mixture import Mixture, Source, training_source
 from reid_jax.data.modality_sources import ModalitySource
 from reid_jax.data.records import Dataset, Records, TestSet
@@ -26,6 +28,7 @@ class RunData:
     mixture: Mixture
     validation: list[TestSet]
     test: list[TestSet]
+    ancestries: Sequence[Path] = ()
     sources: Mapping[str, ModalitySource] = dataclasses.field(default_factory=dict)
 
     def description(self) -> dict[str, list[dict[str, Any]]]:
@@ -47,9 +50,17 @@ class RunData:
         scored = [side for test_set in (*self.validation, *self.test) for side in (test_set.query, test_set.gallery)]
         return [*(source.candidates for source in self.mixture.sources), *scored]
 
-    def training_images(self) -> list[tuple[str, Records]]:
-        """Each source's origin and records."""
-        return [(source.dataset.origin, source.records) for source in self.mixture.sources]
+    def trained_on(self) -> TrainedOn:
+        """Whom a model learns from this data, directly or through a generator."""
+        own = TrainedOn().adding([(source.dataset.origin, source.records) for source in self.mixture.sources])
+        return own.merged(map(TrainedOn.load, self.ancestries))
+
+    def check_sources(self) -> None:
+        """Refuses precomputed inputs that two splits would share, or that leave out the generated images."""
+        for source in self.sources.values():
+            everything = Records.concatenated(self._all_records())
+            for names in (np.unique(everything.name), everything.name[everything.source_digest > 0]):
+                source.fingerprint(names.tolist())
 
     def labels(self) -> list[dict[str, Any]]:
         return [{"source": s.dataset.name, "identities": s.records.identities().tolist()} for s in self.mixture.sources]
@@ -94,4 +105,4 @@ def open_run_data(
         test_sets = [dataset.test_set() for dataset in datasets if dataset.has_test_set() and not pool_splits]
         if not test_sets:
             log.warning("no test split is left and data.test names none, so the run will not be scored")
-    return RunData(Mixture(sources), validation, test_sets)
+    return RunData(Mixture(sources), validation, test_sets, [d.ancestry for d in listed if d.ancestry])

@@ -41,7 +41,8 @@ def data_of(config: ConfigDict, opener: Callable[[str], Dataset] = open_dataset)
     )
     size = config.data.height, config.data.width
     sources = open_sources(config.model.modalities, *size, config.data.edges, config.data.keypoints)
-    return dataclasses.replace(data, sources=sources)
+    (data := dataclasses.replace(data, sources=sources)).check_sources()
+    return data
 
 
 def build_sampler(config: ConfigDict, mixture: Mixture) -> Sampler:
@@ -63,7 +64,7 @@ def build_architecture(config: ConfigDict, class_count: int) -> Architecture:
 
 def own_code(config: ConfigDict) -> dict[str, str]:
     """The digest of the user's file behind each of the backbone and the loss."""
-    named = (config.model.backbone, config.loss.custom.weight and config.loss.custom.function)
+    named = (config.model.backbone, config.loss.custom.function)
     return {reference: user_code.code_digest(reference) for reference in named if user_code.is_reference(reference)}
 
 

@@ -154,7 +154,9 @@ def find_backbone(name: str) -> Backbone:
     """A listed one, or a user's FILE.py:NAME, which is a `Backbone` or just its `build`."""
     if user_code.is_reference(name):
         found = user_code.load(name)
-        return found if isinstance(found, Backbone) else Backbone(found)
+        backbone = found if isinstance(found, Backbone) else Backbone(found)
+        user_code.require_call(name, backbone.build, "`compute` and `name`", compute=None, name=None)
+        return backbone
     if name not in BACKBONES:
         raise unknown("backbone", name, BACKBONES)
     return BACKBONES[name]
