@@ -1,16 +1,19 @@
 """Running a trained network over any number of images."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from reid_jax import memory, parallel, runtime
 from reid_jax.arrays import Tree
+from reid_jax.data.prefetch import WORKERS, prefetched
 
 # Pixels in each device's batch. On a CPU, more would push the maps out of its cache.
-CPU_PIXELS, ACCELERATOR_PIXELS = 2**17, 2**23
+CPU_PIXELS, ACCELERATOR_PIXELS = 2**16, 2**23
 CPU_IMAGES, ACCELERATOR_IMAGES = 32, 256
 
 
@@ -21,12 +24,22 @@ class Inference:
         self._variables, self._devices = variables, parallel.Devices.of_this_process(device_count)
         pixels, images = (CPU_PIXELS, CPU_IMAGES) if runtime.on_cpu() else (ACCELERATOR_PIXELS, ACCELERATOR_IMAGES)
         self.batch_size = len(self._devices.local) * int(np.clip(pixels // image_pixels, 1, images))
+        # Batches in flight. On a CPU, they fill the waits between each other's operations, which gains up to a half.
+        # But only the main thread recycles a large image's memory.
+        self._streams = (WORKERS if image_pixels <= CPU_PIXELS else 0) if runtime.on_cpu() else 2
 
     def run(self, function: Callable[..., Any], batches: Iterable[Tree], *options: Hashable) -> Iterator[np.ndarray]:
         """`function(*options, variables, batch)` for each batch. Equal options share a compiled program."""
-        mapped = _mapped(function, options, self._devices)
+        mapped, remaining = _mapped(function, options, self._devices), iter(batches)
+
+        def apply(batch: Tree) -> np.ndarray:
+            padded = jax.tree.map(lambda array: np.resize(array, (self.batch_size, *array.shape[1:])), batch)
+            shares = np.asarray(mapped(self._on_devices, self._devices.split(padded)))
+            return shares.reshape(self.batch_size, *shares.shape[2:])[: len(jax.tree.leaves(batch)[0])]
+
         with memory.recycling():
-            yield from self._devices.stream(mapped, self._on_devices, batches, self.batch_size)
+            yield from map(apply, itertools.islice(remaining, 1))  # Alone, or every stream would compile.
+            yield from prefetched(apply, remaining, workers=self._streams) if self._streams else map(apply, remaining)
 
     @functools.cached_property
     def _on_devices(self) -> Tree:

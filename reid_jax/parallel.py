@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -16,7 +15,6 @@ from reid_jax.arrays import Tree
 from reid_jax.errors import ReidError
 
 AXIS = "devices"
-_END: Any = None
 
 
 def join_cluster(coordinator: str | None, process_count: int | None, process_index: int | None) -> None:
@@ -98,19 +96,6 @@ class Devices:
     def map_batch(self, function: Callable[[Tree, Tree], Tree]) -> Callable[[Tree, Tree], Tree]:
         """Maps `function(variables, batch)` over a split batch."""
         return jax.pmap(function, AXIS, in_axes=(None, 0), devices=self.everywhere)
-
-    def stream(
-        self, mapped: Callable[[Tree, Tree], Tree], variables: Tree, batches: Iterable[Tree], batch_size: int
-    ) -> Iterator[np.ndarray]:
-        """The rows that a `map_batch` function gives for each batch. Short ones are padded, so it compiles once."""
-
-        def send(batch: Tree) -> tuple[jax.Array, int]:
-            padded = jax.tree.map(lambda array: np.resize(array, (batch_size, *array.shape[1:])), batch)
-            return mapped(variables, self.split(padded)), len(jax.tree.leaves(batch)[0])
-
-        # Fetching each batch only after the next has been sent keeps the device busy.
-        for (shares, count), _ in itertools.pairwise(itertools.chain(map(send, batches), [_END])):
-            yield np.asarray(shares).reshape(batch_size, *shares.shape[2:])[:count]
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Each of the CPU's forms of a layer equals XLA's plain one, with its gradients."""
 
+import contextvars
 from functools import partial
 
 import flax.linen as nn
@@ -7,9 +8,13 @@ import jax
 import numpy as np
 import pytest
 from helpers import assert_trees_close
+from jax.flatten_util import ravel_pytree
 
+from reid_jax import runtime
 from reid_jax.models import convolutions, pooling
+from reid_jax.models.network import Architecture, Network
 from reid_jax.models.normalisation import BatchNorm
+from reid_jax.training.starting_point import starting_point
 
 SAME = ((1, 1), (1, 1))
 
@@ -37,6 +42,9 @@ def normal(*shape):
         ((8, 4, 128), (3, 3, 128, 40), 1, SAME),
         ((7, 7, 128), (3, 3, 128, 40), 1, SAME),
         ((3, 5, 128), (3, 3, 128, 40), 1, SAME),
+        ((11, 14, 64), (3, 3, 64, 48), 1, ((0, 0), (0, 0))),
+        ((6, 9, 64), (3, 3, 64, 48), 1, ((0, 2), (1, 0))),
+        ((3, 2, 300), (1, 1, 300, 270), 1, ((0, 0), (0, 0))),
         ((6, 5, 7), (3, 3, 1, 7), 1, SAME),
         ((8, 5, 7), (5, 5, 1, 7), 2, ((2, 2), (2, 2))),
         ((8, 7, 7), (3, 3, 1, 7), 2, ((0, 1), (0, 0))),
@@ -81,3 +89,22 @@ def test_batch_norm_is_flaxs(shape):
 
     ours, theirs = through(BatchNorm(), train=True), through(nn.BatchNorm(False, momentum=0.9))
     assert_same_with_gradients(ours, theirs, 2 + normal(*shape), *normal(2, 5))
+
+
+@pytest.mark.parametrize("backbone", ["resnet10_narrow", "vit_narrow_patch8"])
+def test_a_network_has_the_same_gradients_in_every_form(backbone, monkeypatch):
+    architecture = Architecture(backbone, neck="none", ibn="a")
+    network = Network(architecture, starting_point("none", architecture, 40, 24).preprocessing)
+    variables, pixels = jax.jit(network.initialise)(0), 128 + 50 * normal(4, 40, 24, 3)
+
+    def in_forms(forms):
+        def embed(params):
+            monkeypatch.setattr(runtime, "_PLAIN", contextvars.ContextVar("plain", default=forms == "plain"))
+            monkeypatch.setattr(jax, "default_backend", lambda: forms)
+            return network.apply(variables | {"params": params}, {"pixels": pixels}, True, mutable=True)[0].embedding
+
+        output, pull_back = jax.vjp(embed, variables["params"])
+        return output, ravel_pytree(pull_back(normal(*output.shape)))[0]
+
+    plain, *others = (jax.jit(partial(in_forms, forms))() for forms in ("plain", "cpu", "gpu"))
+    assert_trees_close(others, [plain, plain], 1e-4)

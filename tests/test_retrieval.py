@@ -13,7 +13,7 @@ from helpers import reid, reid_json, write_image, write_people
 from PIL import Image
 
 import reid_jax
-from reid_jax import ReidError, inference
+from reid_jax import ReidError
 from reid_jax.evaluation.embeddings import Embeddings
 from reid_jax.evaluation.thresholds import Comparisons
 from reid_jax.retrieval.index_file import IndexFile, Items, Maker
@@ -40,7 +40,7 @@ def test_any_number_of_images_compiles_once(model):
     jax.monitoring.register_event_duration_secs_listener(listener := lambda event, *_, **__: compiled.append(event))
     assert [model.embed(noise(n)).shape for n in (0, 2, 33, 70)] == [(n, model.width) for n in (0, 2, 33, 70)]
     jax.monitoring.unregister_event_duration_listener(listener)
-    assert not [event for event in compiled if "compile" in event] and inference.CPU_IMAGES == 32
+    assert not [event for event in compiled if "compile" in event]
 
 
 def test_images_as_they_come_give_the_clean_files_embedding(model, tiny_run, tmp_path):

@@ -85,8 +85,6 @@ def _reid_conflicts(config: ConfigDict) -> dict[str, object]:
             config.model.head in ("pcb", "reidcaps") or config.loss.capsule.weight
         )
         and (config.model.neck != "none" or config.model.pooling == "gem" or "keypoints" in config.model.modalities),
-        "optimizer.layer_decay is for ViTs. Set it to 1.": config.optimizer.layer_decay != 1
-        and "modality_weights" not in find_backbone(config.model.backbone).options,
         "optimizer.average_from_epoch is beyond the last epoch.": config.optimizer.average_from_epoch > config.epochs,
         "Every loss has a weight of 0.": not any(loss.weight for loss in config.loss.values()),
         "The triplet loss needs two identities in a batch and two images of each. Set sampler.images_per_identity "

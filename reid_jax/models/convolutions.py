@@ -40,10 +40,10 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding, train: bool
         return as_product(x, kernel, stride, padding)
     if channels <= THIN or (kernel.shape[3] <= THIN and stride == 1):
         return thin(x, kernel, stride, padding)
-    # Winograd's is up to 3 times faster on small, deep maps. It loses a digit, which only training can afford.
-    is_deep = max(height * width, 128) <= channels
-    if train and is_deep and (size, stride, padding) == ((3, 3), 1, ((1, 1), (1, 1))) and x.dtype == jnp.float32:
-        return winograd(x, kernel)
+    if train and stride > 1:  # The gradients are a quarter faster.
+        return as_product(x, kernel, stride, padding)
+    if train and (size, stride) == ((3, 3), 1) and x.dtype == jnp.float32 and _suits_winograd(x, kernel):
+        return winograd(x, kernel, padding)
     return direct(x, kernel, stride, padding)
 
 
@@ -79,8 +79,23 @@ def shifts(x: Maps, size: tuple[int, ...], stride: int, padding: Padding) -> lis
 
 def as_product(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     patches = jnp.concatenate(shifts(x, kernel.shape[:2], stride, padding), axis=-1)
-    product = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(patches.shape[-1], -1)
-    return product.reshape(*patches.shape[:3], -1)
+    rows = product(patches.reshape(-1, patches.shape[-1]), kernel.reshape(patches.shape[-1], -1))
+    return rows.reshape(*patches.shape[:3], -1)
+
+
+def _product_backward(saved: tuple[Array, Array], outer: Float[Array, "... N F"]) -> tuple[Array, Array]:
+    """XLA's fast product takes no transposed left side, so the narrower operand is turned over first."""
+    x, weights = saved
+    narrow, wide = (x, outer) if (is_narrow := x.shape[-1] <= outer.shape[-1]) else (outer, x)
+    # A product with the identity turns it faster than a transposition, into which XLA draws the layers before.
+    is_slim = narrow.ndim == 2 and narrow.shape[1] <= 256
+    turned = jnp.einsum("cd,nd->cn", jnp.eye(narrow.shape[1], dtype=x.dtype), narrow) if is_slim else narrow.mT
+    gradient = jax.lax.optimization_barrier(jax.lax.optimization_barrier(turned) @ wide)  # Or XLA would undo that.
+    return outer @ weights.mT, gradient if is_narrow else gradient.mT
+
+
+product = jax.custom_vjp(lambda x, weights: x @ weights)
+product.defvjp(lambda x, weights: (x @ weights, (x, weights)), _product_backward)
 
 
 def _thin_backward(stride: int, padding: Padding, saved: tuple[Maps, Kernel], outer: Maps) -> tuple[Maps, Kernel]:
@@ -167,18 +182,32 @@ def channel_sums(terms: list[Float[Array, "B ... C"]], first_axis: int = 0) -> l
     return [partial.reshape(-1, partial.shape[-1]).sum(0) for partial in sums]
 
 
-def winograd(x: Maps, kernel: Float[Array, "3 3 C F"]) -> Maps:
-    """A 3×3 convolution in a quarter of the multiplications. Each transform is one product over the whole map."""
-    count, height, width, channels = x.shape
-    (rows_in, rows_out), (columns_in, columns_out) = _side_transforms(height), _side_transforms(width)
-    into_tiles = np.einsum("ash,btw->absthw", rows_in, columns_in).reshape(-1, height * width).astype(np.float32)
-    out_of_tiles = np.einsum("has,wbt->hwabst", rows_out, columns_out).reshape(height * width, -1).astype(np.float32)
-    into_points = np.kron(_powers(3), _powers(3)).astype(np.float32)
+def _suits_winograd(x: Maps, kernel: Kernel) -> bool:
+    """Its transforms cost more as maps grow. Only training's batches are large enough to share the kernel's."""
+    (height, width, channels), features = x.shape[1:], kernel.shape[3]
+    return (1.5 * height + 2.25 * width) * (channels + features) <= 5.5 * channels * features
 
-    tiles = (into_tiles @ rearrange(x, "b h w c -> (h w) (b c)")).reshape(len(into_points), -1, channels)
-    kernels = (into_points @ kernel.reshape(9, -1)).reshape(len(into_points), channels, -1)
-    maps = out_of_tiles @ (tiles @ kernels).reshape(len(into_tiles), -1)
-    return rearrange(maps, "(h w) (b c) -> b h w c", h=height, b=count)
+
+def winograd(x: Maps, kernel: Float[Array, "3 3 C F"], padding: Padding) -> Maps:
+    """A 3×3 convolution in a quarter of the multiplications. Each transform is one product along a whole side."""
+    count, height, width, channels = x.shape
+    (rows_in, rows_out), (columns_in, columns_out) = map(_side_transforms, (height, width), padding)
+    into_points, span = np.kron(_powers(3), _powers(3)), TILE + 2
+
+    tiles = _along_rows(columns_in, _along_rows(rows_in, x.reshape(count, height, -1)).reshape(-1, width, channels))
+    tiles = rearrange(tiles, "(n i s) (j t) c -> (i j) (n s t) c", n=count, i=span, j=span)
+    tiles = product(tiles, _along_rows(into_points, kernel.reshape(1, 9, -1)).reshape(span**2, channels, -1))
+    tiles = rearrange(tiles, "(i j) (n s t) c -> (n i s) (j t) c", n=count, i=span, s=len(rows_in) // span)
+    maps = _along_rows(rows_out, _along_rows(columns_out, tiles).reshape(count, len(rows_in), -1))
+    return maps.reshape(count, len(rows_out), len(columns_out), -1)
+
+
+def _along_rows(matrix: Float[np.ndarray, "m k"], stack: Float[Array, "N k n"]) -> Float[Array, "N m n"]:
+    def apply(matrix: np.ndarray, stack: Array) -> Array:
+        return jnp.broadcast_to(matrix.astype(np.float32), (len(stack), *matrix.shape)) @ stack
+
+    # The gradient gets a transposed constant, since a transposed operand would take XLA's slow product.
+    return jax.custom_gradient(lambda x: (apply(matrix, x), functools.partial(apply, matrix.T)))(stack)
 
 
 def _powers(count: int) -> Float[np.ndarray, "6 count"]:
@@ -186,8 +215,10 @@ def _powers(count: int) -> Float[np.ndarray, "6 count"]:
     return np.vstack([np.vander(POINTS, count, increasing=True), np.eye(count)[-1]])
 
 
-def _side_transforms(length: int) -> tuple[Float[np.ndarray, "6 tiles length"], Float[np.ndarray, "length 6 tiles"]]:
-    tile_count, span = math.ceil(length / TILE), TILE + 2
+def _side_transforms(length: int, padding: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """From one side's pixels to its 6 points of each tile, and from those to the output's pixels."""
+    outputs, span = length + sum(padding) - 2, TILE + 2
+    tile_count = math.ceil(outputs / TILE)
     inward, outward = (
         np.zeros((span, tile_count, tile_count * TILE + 2)),
         np.zeros((tile_count * TILE, span, tile_count)),
@@ -195,4 +226,4 @@ def _side_transforms(length: int) -> tuple[Float[np.ndarray, "6 tiles length"], 
     for tile in range(tile_count):
         inward[:, tile, tile * TILE : tile * TILE + span] = np.linalg.inv(_powers(span)).T
         outward[tile * TILE : (tile + 1) * TILE, :, tile] = _powers(TILE).T
-    return inward[:, :, 1 : length + 1], outward[:length]
+    return inward.reshape(span * tile_count, -1)[:, padding[0] :][:, :length], outward[:outputs].reshape(outputs, -1)

@@ -117,6 +117,9 @@ class Layers:
 
 
 def global_average(x: Maps) -> Float[Array, "B 1 1 C"]:
+    if forms() == "cpu":  # As a product. A sum would draw the layers before it into one slow loop.
+        rows = x.reshape(len(x), -1, x.shape[-1])
+        return (jnp.full((len(x), 1, rows.shape[1]), 1 / rows.shape[1]) @ rows)[:, None].astype(x.dtype)
     return x.mean((1, 2), keepdims=True, dtype=jnp.float32).astype(x.dtype)
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple, cast
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from einops import rearrange
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Real
 
 from reid_jax.arrays import Inputs, Tree
 from reid_jax.data.images import Resize
@@ -18,7 +19,7 @@ from reid_jax.models import heads
 from reid_jax.models.backbones import find_backbone
 from reid_jax.models.capsules import Capsules
 from reid_jax.models.fusion import LateFusion
-from reid_jax.models.layers import Compute, Features, Layers, unit_length
+from reid_jax.models.layers import Compute, Features, Layers, global_average, unit_length
 from reid_jax.models.pooling import GeneralisedMean, stripes
 
 POOLINGS = ("default", "average", "gem", "max+average", "stripes")
@@ -42,6 +43,12 @@ class Preprocessing:
     @property
     def resize(self) -> Resize:
         return Resize(self.height, self.width, self.interpolation)
+
+    def normalised(self, pixels: Real[Array, "B H W 3"]) -> Float[Array, "B H W 3"]:
+        # Whole rows at a time, since three channels are too few to vectorise.
+        mean, std = (np.tile(values, pixels.shape[2]) for values in (self.mean, self.std))
+        rows = pixels.reshape(*pixels.shape[:2], -1).astype(jnp.float32)
+        return (rows * (1 / (255 * std)).astype(np.float32) - (mean / std).astype(np.float32)).reshape(pixels.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,8 +104,9 @@ class Network(nn.Module):
     def __call__(self, inputs: Inputs, train: bool = False, frozen: bool = False) -> Outputs:
         """A `frozen` backbone gets no gradient and keeps its batch statistics."""
         architecture, layers = self.architecture, Layers(self.compute, train)
-        mean, std = jnp.array(self.preprocessing.mean), jnp.array(self.preprocessing.std)
-        images = [(image_of(inputs, modality) / 255 - mean) / std for modality in architecture.image_modalities]
+        images = [
+            self.preprocessing.normalised(image_of(inputs, modality)) for modality in architecture.image_modalities
+        ]
         backbone = architecture.build_backbone(self.compute)
         with self.compute.full_precision():
             features = backbone(jnp.concatenate(images, -1).astype(self.compute.dtype), train and not frozen)
@@ -134,7 +142,7 @@ class Network(nn.Module):
                 return rearrange(unit_length(stripes(features.map, self.architecture.parts)), "b p c -> b (c p)")
             case "default" if features.token is not None:
                 return features.token
-        return features.map.mean((1, 2))
+        return global_average(features.map)[:, 0, 0]
 
     @nn.nowrap
     def _classify(self, features: Features, embedding: Float[Array, "B D"], train: bool) -> Float[Array, "B ..."]:

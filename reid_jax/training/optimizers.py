@@ -53,7 +53,9 @@ def _is_kernel(params: Tree) -> Tree:
 def _slowed_by_depth(direction: Tree, decay: float) -> Tree:
     """Each of a ViT's blocks moves `decay` times as fast as the layer after it, and so do the embeddings."""
     paths = [jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in jax.tree.leaves_with_path(direction)]
-    blocks = [re.search(r"blocks\.(\d+)", path) for path in paths]
+    blocks = [re.search(r"\bblocks\.(\d+)/(attn|mlp|norm|ls)", path) for path in paths]
+    if not any(blocks):
+        return direction
     depth = 1 + max(int(block[1]) for block in blocks if block)
     below = [
         depth - int(b[1]) if b else 0 if "/norm/" in f"/{p}" else depth + 1 for p, b in zip(paths, blocks, strict=True)

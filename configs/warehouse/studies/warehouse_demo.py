@@ -14,9 +14,9 @@ def get_study() -> ViewStudy:
     classifier.update(epochs=3, batch_size=8, data=SIZE)
 
     reid = reid_jax.recipe("pallet-pcb")
-    reid.update(epochs=10, batch_size=32, data=SIZE)
+    reid.update(epochs=12, batch_size=32, data=SIZE)
     reid.model.update(backbone="resnet10_narrow", weights="none", parts=2)
-    reid.optimizer.update(name="adam", learning_rate=3e-3)
+    reid.optimizer.update(name="adam", learning_rate=1.5e-3)
     reid.schedule.update(decay="cosine", milestones=(), warmup_epochs=1)
     return ViewStudy(
         "Generated views of drawn pallet blocks",
