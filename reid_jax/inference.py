@@ -13,7 +13,7 @@ from reid_jax.arrays import Tree
 from reid_jax.data.prefetch import WORKERS, prefetched
 
 # Pixels in each device's batch. On a CPU, more would push the maps out of its cache.
-CPU_PIXELS, ACCELERATOR_PIXELS = 2**16, 2**23
+CPU_PIXELS, ACCELERATOR_PIXELS = 2**17, 2**23
 CPU_IMAGES, ACCELERATOR_IMAGES = 32, 256
 
 
@@ -24,6 +24,7 @@ class Inference:
         self._variables, self._devices = variables, parallel.Devices.of_this_process(device_count)
         pixels, images = (CPU_PIXELS, CPU_IMAGES) if runtime.on_cpu() else (ACCELERATOR_PIXELS, ACCELERATOR_IMAGES)
         self.batch_size = len(self._devices.local) * int(np.clip(pixels // image_pixels, 1, images))
+        self._compiled: set[object] = set()
         # Batches in flight. On a CPU, they fill the waits between each other's operations, which gains up to a half.
         # But only the main thread recycles a large image's memory.
         self._streams = (WORKERS if image_pixels <= CPU_PIXELS else 0) if runtime.on_cpu() else 2
@@ -34,11 +35,12 @@ class Inference:
 
         def apply(batch: Tree) -> np.ndarray:
             padded = jax.tree.map(lambda array: np.resize(array, (self.batch_size, *array.shape[1:])), batch)
-            shares = np.asarray(mapped(self._on_devices, self._devices.split(padded)))
-            return shares.reshape(self.batch_size, *shares.shape[2:])[: len(jax.tree.leaves(batch)[0])]
+            return mapped(self._on_devices, padded)[: len(jax.tree.leaves(batch)[0])]
 
         with memory.recycling():
-            yield from map(apply, itertools.islice(remaining, 1))  # Alone, or every stream would compile.
+            if mapped not in self._compiled:  # The first batch goes alone, or every stream would compile.
+                yield from map(apply, itertools.islice(remaining, 1))
+                self._compiled.add(mapped)
             yield from prefetched(apply, remaining, workers=self._streams) if self._streams else map(apply, remaining)
 
     @functools.cached_property

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from reid_jax.runtime import on_cpu
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # From malloc.h.
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -2, -3, -4  # From malloc.h.
 SPARE_BYTES = ctypes.c_size_t(2**29)
 _ACTIVE = threading.Lock()
 
@@ -26,6 +26,7 @@ def recycling() -> Iterator[None]:
     libc.malloc.restype = libc.realloc.restype = ctypes.c_void_p
     libc.mallopt(M_MMAP_MAX, 0)
     libc.mallopt(M_TRIM_THRESHOLD, -1)
+    libc.mallopt(M_TOP_PAD, 2**27)  # Other threads have heaps of 64 MB, which only this keeps.
     # An untouched gap takes the small allocations. Above the step's block, they would make the heap grow by another.
     gap, fence = (ctypes.c_void_p(libc.malloc(SPARE_BYTES)) for _ in range(2))
     fence = ctypes.c_void_p(libc.realloc(fence, ctypes.c_size_t(1)))
@@ -36,5 +37,6 @@ def recycling() -> Iterator[None]:
         libc.mallopt(M_MMAP_MAX, 2**16)
         libc.mallopt(M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(M_TRIM_THRESHOLD, 2**26)
+        libc.mallopt(M_TOP_PAD, 2**17)
         libc.free(fence)
         _ACTIVE.release()

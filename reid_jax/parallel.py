@@ -93,9 +93,13 @@ class Devices:
         """Maps `step(state, batch, settings) -> (state, metrics)` over a split batch, donating the state."""
         return jax.pmap(step, AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0, devices=self.everywhere)
 
-    def map_batch(self, function: Callable[[Tree, Tree], Tree]) -> Callable[[Tree, Tree], Tree]:
-        """Maps `function(variables, batch)` over a split batch."""
-        return jax.pmap(function, AXIS, in_axes=(None, 0), devices=self.everywhere)
+    def map_batch(self, function: Callable[[Tree, Tree], Tree]) -> Callable[[Tree, Tree], np.ndarray]:
+        """Maps `function(variables, batch)` over a batch on the host, and returns its rows there."""
+        if len(self.local) == 1:  # A small batch takes little longer than `pmap` does to dispatch it.
+            compiled = jax.jit(function)
+            return lambda variables, batch: np.asarray(compiled(variables, batch))
+        mapped = jax.pmap(function, AXIS, in_axes=(None, 0), devices=self.everywhere)
+        return lambda variables, batch: np.concatenate(np.asarray(mapped(variables, self.split(batch))))
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from benchmarks.floor import costs_of
 from helpers import assert_trees_close
 from jax.flatten_util import ravel_pytree
 
@@ -108,3 +109,11 @@ def test_a_network_has_the_same_gradients_in_every_form(backbone, monkeypatch):
 
     plain, *others = (jax.jit(partial(in_forms, forms))() for forms in ("plain", "cpu", "gpu"))
     assert_trees_close(others, [plain, plain], 1e-4)
+
+
+def test_the_benchmarks_floor_counts_resnet50s_published_operations():
+    architecture = Architecture("resnet50", last_stride=2)
+    network = Network(architecture, starting_point("none", architecture, 224, 224).preprocessing)
+    with runtime.plain_forms():
+        program = jax.make_jaxpr(network.embed)(jax.eval_shape(network.initialise, 0), network.blank_inputs())
+    assert sum(operations for operations, _ in costs_of(program.jaxpr)) / 2e9 == pytest.approx(4.09, abs=0.01)

@@ -1,6 +1,6 @@
 """What earlier releases wrote must still open. Never regenerate `stored/`: add to it for a new format version.
 
-The run's kernels are short repeating patterns, so that it compresses.
+Version 1's kernels are short repeating patterns, so that it compresses.
 """
 
 import shutil
@@ -9,18 +9,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from helpers import reid
 
 import reid_jax
 from reid_jax.data.datasets import open_dataset
+from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.samplers import IdentitySampler
+from reid_jax.synthesis.translators import load_generator
 from reid_jax.training.run_folder import RunFolder
 
 STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
-    shutil.unpack_archive(STORED / "version1.tar.xz", tmp_path, filter="data")
+def stored(tmp_path, monkeypatch, request):
+    shutil.unpack_archive(STORED / f"version{getattr(request, 'param', 1)}.tar.xz", tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -43,3 +46,23 @@ def test_prepared_dataset_and_embeddings_open(stored, monkeypatch):
 def test_sampler_draws_the_batches_that_it_did():
     batch = next(IdentitySampler(np.arange(40) % 5, 4, 2).batches(seed=3, start=17, stop=18))
     assert batch.tolist() == [10, 5, 18, 8]
+
+
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_version_2_with_its_backbone_threshold_index_and_generator(stored):
+    assert reid("trust", "run")[0] == 0
+    model, images = reid_jax.load("run", devices=1), sorted(stored.glob("people/test/*/*"))
+    np.testing.assert_allclose(model.embed(images), np.load("expected.npy"), atol=1e-4)
+    [result] = reid_jax.Index("gallery.index", model).search(images[:1], cameras="gate")
+    assert (result["decision"], result["identity"]) == ("match", "u")
+
+    made = open_dataset("made/manifest.csv")
+    assert made.was_generated_from(people := open_dataset("people")) and len(TrainedOn.load(made.ancestry).digest) == 4
+    generator = load_generator("gan", devices=1)
+    again = generator.translate(people.splits["train"].decode(generator.resize))
+    np.testing.assert_allclose(again, made.splits["train"].decode(generator.resize).astype(int), atol=1)
+    for run in ("run", "gan"):
+        config = RunFolder(stored / run).config()
+        config.epochs += 1
+        reid_jax.train(config, run, devices=1)
+        assert len(RunFolder(stored / run).steps()) == 2

@@ -137,7 +137,7 @@ class Distances:
         """From other queries, which share the gallery on the device. Blocks come in few sizes, to compile little."""
         other = copy.copy(self)
         other._query, other.query_count = query, len(query)
-        other.block_size = min(4 ** math.ceil(math.log2(len(query)) / 2), 256)
+        other.block_size = min(4 ** math.ceil(math.log2(len(query)) / 2), 1024)
         return other
 
     def tiles(self, queries: Int[np.ndarray, "B"]) -> Tile:

@@ -35,15 +35,15 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding, train: bool
     if kernel.shape[2] < channels:
         if kernel.shape[2:] == (1, channels):
             return depthwise(x, kernel, stride, padding)
-        return jnp.concatenate([convolve(*part, stride, padding, False) for part in merged_groups(x, kernel)], -1)
+        return jnp.concatenate([convolve(*part, stride, padding, train) for part in merged_groups(x, kernel)], -1)
     if size == (1, 1) or width < size[1] * stride or height < size[0] or math.prod(kernel.shape[:3]) <= 32:
         return as_product(x, kernel, stride, padding)
     if channels <= THIN or (kernel.shape[3] <= THIN and stride == 1):
         return thin(x, kernel, stride, padding)
-    if train and stride > 1:  # The gradients are a quarter faster.
-        return as_product(x, kernel, stride, padding)
     if train and (size, stride) == ((3, 3), 1) and x.dtype == jnp.float32 and _suits_winograd(x, kernel):
         return winograd(x, kernel, padding)
+    if train and (stride > 1 or (32 <= channels <= kernel.shape[3] and height * width <= 2048)):
+        return as_product(x, kernel, stride, padding)  # Its gradients are up to twice as fast.
     return direct(x, kernel, stride, padding)
 
 

@@ -43,7 +43,7 @@ class Cases:
         self.batch_size, self.steps = (64, 200) if self.has_gpu else (16, 6)
 
     def bnneck(self) -> Rows:
-        """BNNeck ResNet-50 training at 256×128. Targets on a GPU: 3× fast-reid, and 1.2× the hand-tuned step."""
+        """Images of BNNeck ResNet-50 training. Targets on a GPU: 3× fast-reid, and 1.2× the hand-tuned step."""
         config = self._config()
         bare, whole = isolated("ours:training", config, self.steps)
         peers = {"fast-reid": self._fast_reid_rate, "eager PyTorch": isolated("pytorch:eager", config, self.steps)}
@@ -55,7 +55,7 @@ class Cases:
             f"{floor['bytes'] / 1e9:.1f} GB at {floor['peak_bytes'] / 1e9:,.0f}"
         )
         ratio = whole.images_per_second / floor["images_per_second"]
-        yield {"side": "floor", "images/s": floor["images_per_second"], "ours over it": ratio, "remark": remark}
+        yield {"side": "floor", "a second": floor["images_per_second"], "ours over it": ratio, "remark": remark}
 
     def models(self) -> Rows:
         """Other models' whole pipelines. Targets on a GPU: 2× eager PyTorch, and ViT level with the hand-tuned step."""
@@ -101,11 +101,11 @@ class Cases:
     def feeding(self) -> Rows:
         """The BNNeck pipeline at batch 64 with 2 CPU cores. Target on a GPU: 90% of the bare step."""
         config = self._config({"batch_size": 64})
-        yield {"work": "the loop around an idle step", "images/s": isolated("ours:feeding", config, 1000, cores=2)}
+        yield {"work": "the loop around an idle step", "a second": isolated("ours:feeding", config, 1000, cores=2)}
         if self.has_gpu:
             bare, whole = (r.images_per_second for r in isolated("ours:training", config, self.steps, cores=2))
-            yield {"work": "the bare step", "images/s": bare}
-            yield {"work": "the whole pipeline", "images/s": whole, "share of the bare step": whole / bare}
+            yield {"work": "the bare step", "a second": bare}
+            yield {"work": "the whole pipeline", "a second": whole, "share of the bare step": whole / bare}
 
     def collectives(self) -> Rows:
         """What 8 simulated devices exchange in one compiled BNNeck step of 64 images each."""
@@ -178,5 +178,5 @@ def _compared(ours: Rate, others: dict[str, Rate | None]) -> Rows:
             yield {"side": side, "remark": "not installed"}
             continue
         ratio = None if rate is ours else ours.images_per_second / rate.images_per_second
-        figures = {"images/s": rate.images_per_second, "ours over it": ratio, "start-up, s": rate.start_up}
+        figures = {"a second": rate.images_per_second, "ours over it": ratio, "start-up, s": rate.start_up}
         yield {"side": side} | figures | {"peak GB": rate.peak_gigabytes, "remark": rate.remark}

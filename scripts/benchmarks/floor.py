@@ -22,7 +22,7 @@ def floor(config: ConfigDict) -> dict[str, float]:
     state = jax.eval_shape(task.new_state, {})
     with runtime.plain_forms():
         step = task.mapped_step(frozen=False, adversary=None)
-        costs = list(_costs(jax.make_jaxpr(step)(state, next(task.batches(0, 1)), step_settings(0, 0, 0)).jaxpr))
+        costs = list(costs_of(jax.make_jaxpr(step)(state, next(task.batches(0, 1)), step_settings(0, 0, 0)).jaxpr))
     costs.append((0, 2 * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))))
 
     side = 2048 if runtime.on_cpu() else 16384
@@ -41,11 +41,11 @@ def floor(config: ConfigDict) -> dict[str, float]:
     return {"images_per_second": config.batch_size / least, "operations": operations, "bytes": size, **peaks}
 
 
-def _costs(jaxpr: Any) -> Iterator[tuple[float, int]]:
+def costs_of(jaxpr: Any) -> Iterator[tuple[float, int]]:
     for equation in jaxpr.eqns:
         for inner in equation.params.values():
             if hasattr(inner := getattr(inner, "jaxpr", inner), "eqns"):
-                yield from _costs(inner)
+                yield from costs_of(inner)
         if equation.primitive.name not in ("dot_general", "conv_general_dilated"):
             continue
         left, right, result = (variable.aval for variable in (*equation.invars, *equation.outvars))
