@@ -3,4 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh
-JAX_PLATFORMS=cpu exec .venv/bin/python -m pytest --numprocesses 2 "$@"
+JAX_PLATFORMS=cpu exec .venv/bin/python -m pytest --numprocesses 2 --dist worksteal "$@"

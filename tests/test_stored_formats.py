@@ -56,8 +56,8 @@ def test_version_2_with_its_backbone_threshold_index_and_generator(stored):
     [result] = reid_jax.Index("gallery.index", model).search(images[:1], cameras="gate")
     assert (result["decision"], result["identity"]) == ("match", "u")
 
-    made = open_dataset("made/manifest.csv")
-    assert made.was_generated_from(people := open_dataset("people")) and len(TrainedOn.load(made.ancestry).digest) == 4
+    made, people = open_dataset("made/manifest.csv"), open_dataset("people")
+    assert made.was_generated_from(people) and len(TrainedOn.load(made.ancestry).digest) == 4
     generator = load_generator("gan", devices=1)
     again = generator.translate(people.splits["train"].decode(generator.resize))
     np.testing.assert_allclose(again, made.splits["train"].decode(generator.resize).astype(int), atol=1)

@@ -14,6 +14,8 @@ REIDCAPS = {
     "loss.capsule.weight": 1.0,
     "loss.triplet.weight": 0.0,
     "sampler.images_per_identity": 0,
+    "optimizer.learning_rate": 1e-3,
+    "optimizer.rate_scale.head": 5.0,
 }
 
 
