@@ -12,7 +12,6 @@ from reid_jax.arrays import Tree
 from reid_jax.data.augment import Augmentation
 from reid_jax.data.images import Resize
 from reid_jax.data.mixture import MixtureInputs
-from reid_jax.data.prefetch import prefetched
 from reid_jax.data.samplers import PlainSampler, Sampler
 from reid_jax.errors import ReidError
 from reid_jax.evaluation.results import Result
@@ -24,6 +23,7 @@ from reid_jax.synthesis.cyclegan import OTHER, CycleGanStep
 from reid_jax.synthesis.domains import TrainingDomains, open_domains
 from reid_jax.synthesis.fidelity import distances_to_truth
 from reid_jax.synthesis.translators import Copy, TrainedGenerator, load_generator
+from reid_jax.training.loop import fed
 from reid_jax.training.objective import Metrics
 from reid_jax.training.optimizers import Optimizer
 from reid_jax.training.schedule import Schedule
@@ -81,11 +81,10 @@ class CycleGanTask:
         return self._step.new_state(self._seed, *self._size)
 
     def batches(self, start: int, stop: int) -> Generator[Tree, None, None]:
-        def load(rows: Int[np.ndarray, "B 2"]) -> Tree:
-            sides = zip(OTHER, self._devices.own_share(rows).T, strict=True)
-            return self._devices.split({domain: self._inputs.read(own)["pixels"] for domain, own in sides})
+        def read(rows: Int[np.ndarray, "B 2"]) -> Tree:
+            return {domain: self._inputs.read(own)["pixels"] for domain, own in zip(OTHER, rows.T, strict=True)}
 
-        return prefetched(load, self._sampler.batches(self._seed, start, stop), workers=2)
+        return fed(read, self._sampler.batches(self._seed, start, stop), self._devices)
 
     def step(self, state: Tree, batch: Tree, step: int) -> tuple[Tree, Metrics]:
         rate = self._schedule(step / self.steps_per_epoch)

@@ -14,7 +14,6 @@ from reid_jax.arrays import Inputs, Tree
 from reid_jax.data.datasets import open_dataset
 from reid_jax.data.images import Resize
 from reid_jax.data.mixture import MixtureInputs
-from reid_jax.data.prefetch import prefetched
 from reid_jax.data.records import TestSet
 from reid_jax.data.samplers import PlainSampler, Sampler
 from reid_jax.errors import ReidError
@@ -23,6 +22,7 @@ from reid_jax.inference import Inference
 from reid_jax.models.layers import Compute
 from reid_jax.synthesis.domains import Domains, TrainingDomains, open_domains
 from reid_jax.synthesis.networks import PerspectiveClassifier
+from reid_jax.training.loop import fed
 from reid_jax.training.model_folder import ModelFolder
 from reid_jax.training.objective import Metrics
 from reid_jax.training.optimizers import Optimizer
@@ -48,11 +48,10 @@ class PerspectiveTask:
         return {"model": model, "optimizer": self._optimizer.init(model["params"])}
 
     def batches(self, start: int, stop: int) -> Generator[Tree, None, None]:
-        def load(rows: Int[np.ndarray, "B"]) -> Tree:
-            own = self._devices.own_share(rows)
-            return self._devices.split(self._inputs.read(own) | {"labels": self._labels[own]})
+        def read(rows: Int[np.ndarray, "B"]) -> Tree:
+            return self._inputs.read(rows) | {"labels": self._labels[rows]}
 
-        return prefetched(load, self._sampler.batches(self._seed, start, stop), workers=2)
+        return fed(read, self._sampler.batches(self._seed, start, stop), self._devices)
 
     def step(self, state: Tree, batch: Tree, step: int) -> tuple[Tree, Metrics]:
         return self._mapped_step(state, batch, step_settings(self._seed, step, self._rate))

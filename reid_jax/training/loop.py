@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Protocol
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 from reid_jax import memory, parallel
 from reid_jax.arrays import Tree
 from reid_jax.console import log
+from reid_jax.data.prefetch import prefetched
 from reid_jax.errors import ReidError
 from reid_jax.training import checkpoints
 from reid_jax.training.checkpoints import Progress
@@ -38,6 +39,13 @@ class Task(Protocol):
 
     def step(self, state: Tree, batch: Tree, step: int) -> tuple[Tree, Mapping[str, jax.Array]]:
         """The next state, whose network is under "model", and scalar metrics that include "loss"."""
+
+
+def fed(
+    read: Callable[[np.ndarray], Tree], rows: Iterable[np.ndarray], devices: parallel.Devices
+) -> Generator[Tree, None, None]:
+    """For each batch of rows, what `read` gives for this process's share, put on its devices ahead of need."""
+    return prefetched(lambda batch: devices.split(read(devices.own_share(batch))), rows, workers=2)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,6 @@ from reid_jax.data.augment import Augmentation
 from reid_jax.data.datasets import open_dataset
 from reid_jax.data.mixture import Mixture, MixtureInputs
 from reid_jax.data.modality_sources import open_sources
-from reid_jax.data.prefetch import prefetched
 from reid_jax.data.records import Dataset
 from reid_jax.data.samplers import BalancedSampler, Sampler, sampler_for
 from reid_jax.models.backbones import IMAGENET_MEAN
@@ -22,6 +21,7 @@ from reid_jax.models.layers import Compute
 from reid_jax.models.network import Architecture, Network, Preprocessing
 from reid_jax.runtime import compute_dtype
 from reid_jax.training.adversary import ClothesAdversary
+from reid_jax.training.loop import fed
 from reid_jax.training.objective import Metrics, Objective, custom_loss
 from reid_jax.training.optimizers import Optimizer
 from reid_jax.training.run_data import RunData, open_run_data
@@ -140,12 +140,10 @@ class ReidTask:
         return state | ({"unaveraged": model} if self._average_from_epoch else {})
 
     def batches(self, start: int, stop: int) -> Generator[Tree, None, None]:
-        def load(indices: np.ndarray) -> Tree:
-            own = self._devices.own_share(indices)
-            labels = {name: column[own] for name, column in self._labels.items()}
-            return self._devices.split({"inputs": self._inputs.read(own), **labels})
+        def read(rows: np.ndarray) -> Tree:
+            return {"inputs": self._inputs.read(rows)} | {name: column[rows] for name, column in self._labels.items()}
 
-        return prefetched(load, self._sampler.batches(self._seed, start, stop), workers=2)
+        return fed(read, self._sampler.batches(self._seed, start, stop), self._devices)
 
     def step(self, state: Tree, batch: Tree, step: int) -> tuple[Tree, Metrics]:
         epoch = step / self.steps_per_epoch
