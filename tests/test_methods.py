@@ -20,7 +20,7 @@ from reid_jax.models.capsules import Capsules
 from reid_jax.models.conversion import part_of
 from reid_jax.models.network import Architecture, Network
 from reid_jax.studies import load_study
-from reid_jax.training import checkpoints, run
+from reid_jax.training import checkpoints
 from reid_jax.training.adversary import ClothesAdversary
 from reid_jax.training.run_folder import RunFolder
 from reid_jax.training.starting_point import starting_point
@@ -255,7 +255,7 @@ def test_early_stopping_survives_a_resume_and_keeps_the_best(tmp_path, monkeypat
             raise value
         return {"map": value, "rank1": 0}
 
-    monkeypatch.setattr(run._Run, "_validate", validate)
+    monkeypatch.setattr("reid_jax.training.reid_run.ReidRun._validate", validate)
     config = tiny_config(epochs=50, validation__every_epochs=1, validation__patience_epochs=3)
     with pytest.raises(KeyboardInterrupt):
         reid_jax.train(config, tmp_path, devices=1)

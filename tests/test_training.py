@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import reid_jax
 from reid_jax import ReidError
 from reid_jax.models.conversion import part_of
-from reid_jax.training import checkpoints, run
+from reid_jax.training import checkpoints
 from reid_jax.training.metrics_log import read_metrics
 from reid_jax.training.schedule import Schedule
 
@@ -112,7 +112,7 @@ def test_one_camera_is_explained_before_training(tmp_path):
 
 def test_best_checkpoint_is_kept_and_becomes_the_model(tmp_path, monkeypatch):
     maps = iter([10.0, 50.0, 20.0, 30.0, 40.0])
-    monkeypatch.setattr(run._Run, "_validate", lambda *_: {"rank1": 0.0, "map": next(maps)})
+    monkeypatch.setattr("reid_jax.training.reid_run.ReidRun._validate", lambda *_: {"rank1": 0.0, "map": next(maps)})
     settings = {"validation__every_epochs": 1, "run__keep_checkpoints": 1, "run__checkpoint_every_epochs": 3}
     train(tmp_path, epochs=4, **settings)
     [result] = train(tmp_path, epochs=5, **settings)
@@ -203,6 +203,6 @@ def test_damaged_checkpoint_and_newer_format_are_explained(tiny_run, tmp_path):
 
 
 def test_lack_of_memory_is_explained(tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "run_loop", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr("reid_jax.training.stages.run_loop", lambda *_: np.empty(2**60, np.uint8))
     with pytest.raises(ReidError, match=r"Out of memory.*batch_size"):
         train(tmp_path)
