@@ -69,12 +69,12 @@ class ViewResults:
         return {"rows": rows, "note": note} | (self._figure("figure-1.png", self._examples()) if shows else {})
 
     def _examples(self) -> bytes:
-        """Of evenly spaced pairs, and the first generator's least changed output."""
+        """Of random pairs, and the first generator's least changed output."""
         plan, domains = self._plan, self._plan.data.domains
         source, target = domains.sides(plan.test_set.records)
         pairs = domains.pairs(source, target)
         least = pairs[[self._changes(plan.makers[0])[pairs[:, 0]].argmin()]]
-        shown = np.concatenate([pairs[:: max(len(pairs) // SHOWN, 1)][: SHOWN - 1], least])
+        shown = np.concatenate([np.random.default_rng(0).permutation(pairs)[: SHOWN - 1], least])
         resize, inputs = plan.translator(COPY).resize, source[shown[:, 0]]
         rows = {
             f"real {domains.source}": inputs.decode(resize),

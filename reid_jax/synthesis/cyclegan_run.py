@@ -136,7 +136,8 @@ class CycleGanRun(Run):
         make = {d: TrainedGenerator(self.resize, domains, network, generators[d], 1).translate for d in OTHER}
         for (domain, other), records in zip(OTHER.items(), self.data.sides, strict=True):
             name, other_name = getattr(domains, domain), getattr(domains, other)
-            rows[f"real {name}"] = real = records[:: max(len(records) // SAMPLES, 1)][:SAMPLES].decode(self.resize)
+            shown = records[np.random.default_rng(0).permutation(len(records))[:SAMPLES]]
+            rows[f"real {name}"] = real = shown.decode(self.resize)
             rows[f"→ {other_name}"] = fake = make[other](real)
             rows[f"→ {other_name} → {name}"] = make[domain](fake)
         (self.folder.path / "samples").mkdir(exist_ok=True)
