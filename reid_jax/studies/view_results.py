@@ -23,7 +23,6 @@ from reid_jax.synthesis.scenarios import embedded, match_within_settings
 from reid_jax.training.reid_run import load_run
 
 Section = dict[str, Any]
-Rows = list[dict[str, Any]]
 RANKS, SHOWN = 5, 6
 TITLES = {
     "fidelity": "Distance to the true view",
@@ -187,7 +186,8 @@ class ViewResults:
 
 
 def _means(results: Sequence[Result]) -> dict[str, float]:
-    return {title: float(np.mean([r[key] for r in results])) for key, title in (("rank1", "rank-1"), ("map", "mAP"))}
+    mean = Result.mean(results)
+    return {"rank-1": mean["rank1"], "mAP": mean["map"]}
 
 
 def _gain(results: Sequence[Result], baselines: Sequence[Result]) -> dict[str, Any]:
