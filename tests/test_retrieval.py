@@ -118,8 +118,15 @@ def test_another_model_is_refused_and_a_moved_one_is_not(model, tiny_run, tmp_pa
     for action in (("search",), ("index", "add")):
         assert "another model" in reid(*action, index, query, "--model", f"{run}@{model.step // 2}")[2]
     other = dataclasses.replace(model, preprocessing=dataclasses.replace(model.preprocessing, height=40))
+    opened = reid_jax.Index(index, other)
     with pytest.raises(ReidError, match="another model"):
-        reid_jax.Index(index, other).search([query])
+        opened.search([query])
+    opened = reid_jax.Index(tmp_path / "replaced", other)
+    opened.add([query])
+    shutil.copy(index, tmp_path / "replaced")
+    for _ in range(2):
+        with pytest.raises(ReidError, match="another model"):
+            opened.search([query])
     run = run.rename(tmp_path / "moved")
     assert "no longer at" in reid("search", index, query)[2]
     [result] = reid_json("search", index, query, "--model", run, "--devices", 1)

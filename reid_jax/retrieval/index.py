@@ -116,8 +116,9 @@ class Index:
         wanted = tuple(_column(cameras, None, "camera").tolist())
         version = self._file.version() if self._file.path.is_file() else None
         if not self._gallery or self._gallery.version != version:
-            self._gallery = _Gallery(version, self._file.read())
+            items = self._file.read()
             self._file.refuse_other_model(self._file.maker(), _maker(self.model))
+            self._gallery = _Gallery(version, items)
         return self._gallery.of_cameras(wanted)
 
     def _results(
