@@ -51,6 +51,7 @@ def test_images_as_they_come_give_the_clean_files_embedding(model, tiny_run, tmp
         "clean.png": (grey.convert("RGB"), {}),
         "grey é.BMP": (grey, {}),
         "deep.TIFF": (Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), {}),
+        "zero is white.tif": (Image.fromarray(~np.asarray(grey) * np.uint16(257)), {"tiffinfo": {262: 0}}),
         "deep.png": (Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), {}),
         "palette.png": (grey.convert("P"), {}),
         "alpha.webp": (grey.convert("RGBA"), {"lossless": True}),

@@ -131,7 +131,9 @@ def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
         if (values := np.asarray(image)).max() < 2**12 and (values % 257).any():
             raise ValueError("it uses at most 12 of its 16 bits, and would be black; save it at full range")
-        image = Image.fromarray((values >> 8).astype(np.uint8))
+        # Pillow inverts a TIFF whose zero is white only at 8 bits.
+        is_negative = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+        image = Image.fromarray(((~values if is_negative else values) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
     return image if image.mode == "RGB" else image.convert("RGB")
