@@ -87,7 +87,7 @@ class Index:
         return self._file.read(embeddings=False)
 
     def __len__(self) -> int:
-        return len(self.items().name) if self._file.maker() else 0
+        return self._file.count() if self._file.maker() else 0
 
     def search(self, images: Images, top: int = 5, cameras: Labels = None) -> list[dict[str, Any]]:
         """For each image, its `top` most similar items as `hits`, among those of `cameras` if any are given.

@@ -66,6 +66,10 @@ class IndexFile:
         with self.path.open("rb") as file:
             return self.path.stat().st_mtime_ns, file.read(28)[24:]
 
+    def count(self) -> int:
+        with self._transaction() as database:
+            return database.execute("SELECT COUNT(*) FROM items").fetchone()[0]
+
     def read(self, embeddings: bool = True) -> Items:
         with self._transaction() as database:
             maker = self._required(database)
