@@ -192,6 +192,7 @@ def test_warp_puts_corners_where_it_is_told_and_beats_the_copy():
     )
     copy, fitted = (distances_to_truth(way, held_out).distances.mean() for way in (Copy(RESIZE, VIEWS), warp))
     assert fitted < 0.7 * copy
+    assert distances_to_truth(warp, held_out, written=VIEWS.sides(held_out)[0]).distances.mean() == copy
 
 
 def test_scenarios_rank_within_a_lighting_as_brute_force_does():

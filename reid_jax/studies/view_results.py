@@ -45,7 +45,10 @@ class ViewResults:
 
     def _fidelity(self) -> Section:
         plan, rows = self._plan, []
-        distances = {name: distances_to_truth(plan.translator(name), plan.test_set.records) for name in plan.makers}
+        distances = {
+            name: distances_to_truth(plan.translator(name), plan.test_set.records, self._made(name))
+            for name in plan.makers
+        }
         for name, (values, identity) in distances.items():
             gaps = np.column_stack([values, values - distances[COPY].distances])
             bounds = bootstrap_interval(gaps, np.ones(len(gaps)), identity)
@@ -173,9 +176,8 @@ class ViewResults:
 
     @functools.cache  # noqa: B019
     def _changes(self, name: str) -> np.ndarray:
-        decoders, size = {"pixels": self._plan.translator(name).resize}, self._plan.translator(name).batch_size
-        sides = (side.decode_in_batches(decoders, size) for side in (self._plan.sources("test"), self._made(name)))
-        return np.concatenate([change(before["pixels"], after["pixels"]) for before, after in zip(*sides, strict=True)])
+        sides = map(self._plan.translator(name).batches_of, (self._plan.sources("test"), self._made(name)))
+        return np.concatenate([change(*pair) for pair in zip(*sides, strict=True)])
 
     def _is_collapsed(self, name: str) -> np.ndarray:
         return self._changes(name) < COLLAPSED_BELOW

@@ -19,14 +19,20 @@ class Fidelity(NamedTuple):
     identity: Strings
 
 
-def distances_to_truth(translator: Translator, records: Records) -> Fidelity:
-    """The mean absolute difference, in grey levels of 255, of each generated image from its real counterpart."""
+def distances_to_truth(translator: Translator, records: Records, written: Records | None = None) -> Fidelity:
+    """The mean absolute difference, in grey levels of 255, of each generated image from its real counterpart.
+
+    `written` has the translator's output for each source image, if those have been made already.
+    """
     source, target = translator.domains.sides(records)
     pairs = translator.domains.pairs(source, target)
-    truths = target[pairs[:, 1]].decode_in_batches({"pixels": translator.resize}, translator.batch_size)
+    truths = translator.batches_of(target[pairs[:, 1]])
+    if written is None:
+        outputs = translator.run(translator.batches_of(source[pairs[:, 0]]))
+    else:
+        outputs = translator.batches_of(written[pairs[:, 0]])
     distances = [
-        np.abs(made.astype(np.int16) - truth["pixels"]).mean((1, 2, 3))
-        for (_, made), truth in zip(translator.translate_records(source[pairs[:, 0]]), truths, strict=True)
+        np.abs(made.astype(np.int16) - truth).mean((1, 2, 3)) for made, truth in zip(outputs, truths, strict=True)
     ]
     return Fidelity(np.concatenate([[], *distances]), source.identity[pairs[:, 0]])
 

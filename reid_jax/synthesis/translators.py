@@ -48,10 +48,12 @@ class Translator(abc.ABC):
     def translate(self, pixels: Pixels) -> Pixels:
         return np.concatenate(list(self.run(np.split(pixels, range(self.batch_size, len(pixels), self.batch_size)))))
 
+    def batches_of(self, records: Records) -> Iterator[Pixels]:
+        return (batch["pixels"] for batch in records.decode_in_batches({"pixels": self.resize}, self.batch_size))
+
     def translate_records(self, records: Records) -> Iterator[tuple[Pixels, Pixels]]:
         """Batches of inputs, each beside its outputs."""
-        batches = (batch["pixels"] for batch in records.decode_in_batches({"pixels": self.resize}, self.batch_size))
-        shown, fed = itertools.tee(batches)
+        shown, fed = itertools.tee(self.batches_of(records))
         return zip(shown, self.run(fed), strict=True)
 
 
