@@ -6,10 +6,16 @@ Axes: B batch, H and W height and width, C channels, D embedding width, N items,
 from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 Strings: TypeAlias = NDArray[np.str_]
 """[N] labels. The empty string means unknown."""
+
+Maps: TypeAlias = Float[Array, "B H W C"]
+
+Padding: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
+"""Above and below, then left and right."""
 
 Tree: TypeAlias = Any
 """Nested dictionaries of arrays."""

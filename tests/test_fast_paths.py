@@ -12,9 +12,11 @@ from helpers import assert_trees_close
 from jax.flatten_util import ravel_pytree
 
 from reid_jax import runtime
+from reid_jax.hoisting import hoisted
 from reid_jax.models import convolutions, pooling
 from reid_jax.models.network import Architecture, Network
 from reid_jax.models.normalisation import BatchNorm
+from reid_jax.retrieval.model import Model
 from reid_jax.training.starting_point import starting_point
 
 SAME = ((1, 1), (1, 1))
@@ -55,21 +57,31 @@ def normal(*shape):
         ((9, 8, 6), (7, 7, 6, 3), 1, ((0, 1), (3, 2))),
         ((12, 9, 16), (3, 3, 16, 8), 2, SAME),
         ((12, 9, 16), (4, 4, 16, 8), 2, ((1, 1), (1, 2))),
+        ((12, 9, 8), (3, 3, 8, 8), 1, ((0, 0), (0, 0))),
+        ((12, 9, 8), (4, 5, 8, 6), 1, ((1, 2), (0, 5))),
+        ((12, 9, 5), (3, 3, 5, 24), 1, SAME),
+        ((18, 15, 3), (7, 7, 3, 8), 2, ((0, 0), (0, 0))),
+        ((18, 16, 3), (7, 7, 3, 8), 2, ((0, 0), (0, 0))),
+        ((9, 8, 6), (7, 7, 6, 3), 1, ((0, 0), (0, 0))),
+        ((9, 8, 8), (1, 3, 8, 8), 1, ((0, 0), (1, 1))),
     ],
 )
 def test_convolutions(maps, kernel, stride, padding):
     options = {"stride": stride, "padding": padding}
-    fast, plain = partial(convolutions.convolve, **options, train=True), partial(convolutions.direct, **options)
+    fast, plain = partial(convolutions.convolve, **options), partial(convolutions.direct, **options)
     assert_same_with_gradients(fast, plain, normal(2, *maps), normal(*kernel))
 
 
 @pytest.mark.parametrize("forms", ["cpu", "gpu", "plain"])
 @pytest.mark.parametrize(
-    ("size", "stride", "padding", "round_up"), [(3, 2, 1, False), (3, 2, 0, True), (2, 2, 0, True)]
+    ("size", "stride", "padding", "round_up"),
+    [(3, 2, 1, False), (3, 2, 0, True), (2, 2, 0, True), (3, 1, 1, False), (2, 2, 0, False), (3, 2, 0, False)],
 )
 def test_pools_match_pytorch(torch, monkeypatch, forms, size, stride, padding, round_up):
     monkeypatch.setattr(pooling, "forms", lambda: forms)
     x, functional = normal(2, 7, 6, 3), torch.nn.functional
+    if forms == "cpu":  # Flat parts of images tie.
+        x = x.round()
     for ours, theirs in ((pooling.max_pool, functional.max_pool2d), (pooling.average_pool, functional.avg_pool2d)):
         tensor = torch.tensor(x, requires_grad=True)
         expected = theirs(tensor.permute(0, 3, 1, 2), size, stride, padding, ceil_mode=round_up).permute(0, 2, 3, 1)
@@ -109,6 +121,31 @@ def test_a_network_has_the_same_gradients_in_every_form(backbone, monkeypatch):
 
     plain, *others = (jax.jit(partial(in_forms, forms))() for forms in ("plain", "cpu", "gpu"))
     assert_trees_close(others, [plain, plain], 1e-4)
+
+
+def test_hoisting_leaves_only_the_batchs_work():
+    def function(variables, batch):
+        return jax.numpy.exp(variables["a"]) @ batch * jax.numpy.arange(2.0) + variables["b"]
+
+    variables, batch = {"a": normal(3, 4), "b": normal(2), "unused": normal(5)}, normal(4, 2)
+    prepare, finish = hoisted(function, variables, batch)
+    prepared = jax.jit(prepare)(variables)
+    assert_trees_close(jax.jit(finish)(prepared, batch), function(variables, batch), 1e-6)
+    assert [array.size for array in prepared] == [12, 2]
+    assert " exp " not in str(jax.make_jaxpr(finish)(prepared, batch))
+
+
+@pytest.mark.parametrize("device_count", [1, 2])
+def test_models_of_one_architecture_share_programs_but_not_weights(device_count):
+    architecture = Architecture("resnet10_narrow")
+    network = Network(architecture, starting_point("none", architecture, 32, 16).preprocessing)
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 32, 16, 3), np.uint8)
+    for seed in (0, 1):
+        variables = jax.jit(network.initialise)(seed)
+        with runtime.plain_forms():
+            expected = jax.jit(network.embed)(variables, {"pixels": pixels})
+        model = Model(architecture, network.preprocessing, variables, device_count=device_count)
+        assert_trees_close(model.embed(pixels), expected, 2e-5)
 
 
 def test_the_benchmarks_floor_counts_resnet50s_published_operations():

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from einops import einsum, rearrange
 from jaxtyping import Array, Float
 
-from reid_jax.models.convolutions import Maps
+from reid_jax.arrays import Maps
 from reid_jax.models.layers import Conv
 
 PRIMARY_CHANNELS, PRIMARY_WIDTH, CLASS_WIDTH = 32, 8, 24
@@ -16,11 +16,11 @@ class Capsules(nn.Module):
     class_count: int
 
     @nn.compact
-    def __call__(self, x: Maps, train: bool) -> Float[Array, "B classes"]:
+    def __call__(self, x: Maps) -> Float[Array, "B classes"]:
         """The length of each class's capsule."""
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # PyTorch's default.
         conv = Conv(PRIMARY_WIDTH * PRIMARY_CHANNELS, 2, 2, padding=0, use_bias=True, kernel_init=init, name="primary")
-        primary = squash(rearrange(conv(x, train), "b h w (d c) -> b (c h w) d", d=PRIMARY_WIDTH))
+        primary = squash(rearrange(conv(x), "b h w (d c) -> b (c h w) d", d=PRIMARY_WIDTH))
         weights = self.param("routes", nn.initializers.normal(1.0), (self.class_count, *primary.shape[1:], CLASS_WIDTH))
 
         # Weighting the narrow inputs first avoids holding every input's [B, classes, inputs, 24] predictions.

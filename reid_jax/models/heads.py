@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from reid_jax.models.convolutions import Maps
+from reid_jax.arrays import Maps
 from reid_jax.models.layers import Compute, Layers, unit_length
 
 TINY_NORMAL, SMALL_NORMAL = nn.initializers.normal(0.001), nn.initializers.normal(0.01)

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reid_jax.models.convolutions import Maps, Padding, convolve
+from reid_jax.arrays import Maps, Padding
+from reid_jax.models.convolutions import convolve
 from reid_jax.models.normalisation import BatchNorm, InstanceNorm
 from reid_jax.runtime import forms
 
@@ -72,14 +73,14 @@ class Conv(nn.Module):
     kernel_init: nn.initializers.Initializer = nn.initializers.variance_scaling(2.0, "fan_out", "uniform")
 
     @nn.compact
-    def __call__(self, x: Maps, train: bool) -> Float[Array, "B h w features"]:
+    def __call__(self, x: Maps) -> Float[Array, "B h w features"]:
         size = (self.size, self.size) if isinstance(self.size, int) else self.size
         padding = self.padding
         if not isinstance(padding, tuple):
             rows, columns = (side // 2 if padding is None else padding for side in size)
             padding = (rows, rows), (columns, columns)
         kernel = self.param("kernel", self.kernel_init, (*size, x.shape[-1] // self.groups, self.features))
-        y = convolve(x, kernel.astype(x.dtype), self.stride, padding, train)
+        y = convolve(x, kernel.astype(x.dtype), self.stride, padding)
         return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype) if self.use_bias else y
 
 
@@ -92,7 +93,7 @@ class Layers:
     epsilon: float = 1e-5
 
     def conv(self, x: Maps, name: str, features: int, *arguments: Any, **options: Any) -> Maps:
-        return Conv(features, *arguments, **options, name=name)(x, self.train)
+        return Conv(features, *arguments, **options, name=name)(x)
 
     def norm(
         self, x: Float[Array, "... C"], name: str, use_bias: bool = True, scale: float = 1.0

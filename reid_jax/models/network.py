@@ -127,7 +127,7 @@ class Network(nn.Module):
             embedding = pooled = layers.dense_unit(pooled, "neck", DENSE_NECK_WIDTH)
 
         count = architecture.capsule_count
-        lengths = Capsules(count, name="capsules")(features.map, train) if count else None
+        lengths = Capsules(count, name="capsules")(features.map) if count else None
         logits = self._classify(features, embedding, train) if architecture.class_count else None
         return Outputs(pooled, embedding, logits, lengths)
 

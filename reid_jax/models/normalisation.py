@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from reid_jax.models.convolutions import channel_sums
+from reid_jax.models.passes import channel_sums
 from reid_jax.runtime import forms
 
 Activations = Float[Array, "B ... C"]

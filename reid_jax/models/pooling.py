@@ -9,15 +9,19 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from einops import rearrange
 from jaxtyping import Array, Float
 
-from reid_jax.models.convolutions import Maps, Padding, require_room
+from reid_jax.arrays import Maps, Padding
+from reid_jax.models.convolutions import require_room, shifts
+from reid_jax.models.passes import computed_once
 from reid_jax.runtime import forms
 
 
 def max_pool(x: Maps, size: int = 3, stride: int = 2, padding: int = 1, round_up: bool = False) -> Maps:
     """With `round_up`, a last window may hang over the edge."""
-    return _slide(x, jax.lax.max, -np.inf, size, stride, _padding(x, size, stride, padding, round_up))
+    pool = _maxima_by_position if forms() == "cpu" else _maxima
+    return pool(x, x.shape[1:3], size, stride, _padding(x, size, stride, padding, round_up))
 
 
 def average_pool(x: Maps, size: int, stride: int, padding: int = 0, round_up: bool = False) -> Maps:
@@ -64,3 +68,40 @@ def _slide(x: Maps, combine: Callable, neutral: float, size: int, stride: int, p
         starts = x.shape[axis] - size + 1
         x = functools.reduce(combine, (jax.lax.slice_in_dim(x, i, i + starts, stride, axis) for i in range(size)))
     return x
+
+
+def _maxima(x: Maps, _sides: tuple[int, ...], size: int, stride: int, padding: Padding) -> Maps:
+    return _slide(x, jax.lax.max, -np.inf, size, stride, padding)
+
+
+def _maxima_forward(x: Maps, _sides: tuple[int, ...], size: int, stride: int, padding: Padding) -> tuple[Maps, Maps]:
+    """Keeps the position of each window's first maximum, which gets all its gradient, as on a GPU."""
+    require_room(x, (size, size), padding)
+    padded = jnp.pad(x, ((0, 0), *padding, (0, 0)), constant_values=-np.inf)
+    best, *others = shifts(padded, (size, size), stride, ((0, 0), (0, 0)))
+    position = jnp.zeros_like(best)
+    for number, other in enumerate(others, 1):
+        best, position = jnp.maximum(best, other), jnp.where(other > best, number, position)
+    return best, computed_once(position)
+
+
+def _maxima_backward(
+    sides: tuple[int, ...], size: int, stride: int, padding: Padding, position: Maps, outer: Maps
+) -> tuple[Maps]:
+    """Each cell of stride × stride pixels collects from the windows over it, so nothing is scattered."""
+    reach = math.ceil(size / stride)
+    edges = ((reach - 1, reach), (reach - 1, reach))
+    numbers = np.pad(np.arange(size**2).reshape(size, size), (0, reach * stride - size), constant_values=-1)
+    by_window = rearrange(numbers, "(i p) (j q) -> (i j) p 1 q 1", p=stride, q=stride)[::-1].astype(outer.dtype)
+    positions, gradients = (shifts(maps, (reach, reach), 1, edges) for maps in (position, outer))
+    cells: Any = sum(
+        jnp.where(chosen[:, :, None, :, None] == own, gradient[:, :, None, :, None], 0)
+        for own, chosen, gradient in zip(by_window, positions, gradients, strict=True)
+    )
+    (above, _), (left, _) = padding
+    inner = rearrange(cells, "b h p w q c -> b (h p) (w q) c")[:, above : above + sides[0], left : left + sides[1]]
+    return (computed_once(inner),)
+
+
+_maxima_by_position = jax.custom_vjp(_maxima, nondiff_argnums=(1, 2, 3, 4))
+_maxima_by_position.defvjp(_maxima_forward, _maxima_backward)

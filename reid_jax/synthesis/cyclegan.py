@@ -85,7 +85,7 @@ class CycleGanStep:
 
     def _generator_loss(self, generators: Tree, critics: Tree, real: Tree) -> tuple[Array, tuple[Metrics, Tree]]:
         def make(domain: str, images: Images) -> Images:
-            return self.generator.apply({"params": generators[domain]}, images, True)  # type: ignore[return-value]
+            return self.generator.apply({"params": generators[domain]}, images)  # type: ignore[return-value]
 
         if self.generator.compute.rematerialise:
             make = jax.checkpoint(make, static_argnums=0)

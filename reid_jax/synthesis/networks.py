@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Real
 
-from reid_jax.models.convolutions import Maps, transposed
+from reid_jax.arrays import Maps
+from reid_jax.models.convolutions import transposed
 from reid_jax.models.layers import Compute, Layers
 from reid_jax.models.pooling import max_pool
 
@@ -38,8 +39,8 @@ class _Residual(nn.Module):
     compute: Compute
 
     @nn.compact
-    def __call__(self, x: Maps, train: bool) -> Maps:
-        layers, width = _KerasLayers(self.compute, train), x.shape[-1]
+    def __call__(self, x: Maps, _train: bool) -> Maps:
+        layers, width = _KerasLayers(self.compute), x.shape[-1]
         y = nn.relu(layers.instance_norm(layers.reflected(x, "conv1", width, 3), "norm1"))
         return x + layers.instance_norm(layers.reflected(y, "conv2", width, 3), "norm2")
 
@@ -58,8 +59,8 @@ class Generator(nn.Module):
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, images: Images, train: bool = False) -> Images:
-        layers = _KerasLayers(self.compute, train)
+    def __call__(self, images: Images) -> Images:
+        layers = _KerasLayers(self.compute)
 
         def activated(x: Maps, name: str) -> Maps:
             return nn.relu(layers.instance_norm(x, f"{name}_norm"))
@@ -69,7 +70,7 @@ class Generator(nn.Module):
             for name in ("down1", "down2"):
                 x = activated(layers.same(x, name, 2 * x.shape[-1], 3, 2), name)
             for number in range(self.blocks):
-                x = self.compute.block(_Residual)(self.compute, name=f"block{number}")(x, train)
+                x = self.compute.block(_Residual)(self.compute, name=f"block{number}")(x, layers.train)
             for name in ("up1", "up2"):
                 x = activated(_Enlargement(x.shape[-1] // 2, name=name)(x), name)
             return jnp.tanh(layers.reflected(x, "output", 3, 7, use_bias=True).astype(jnp.float32))

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from reid_jax.models.convolutions import Maps
+from reid_jax.arrays import Maps
 from reid_jax.models.layers import Compute, Features, Layers
 from reid_jax.models.pooling import average_pool, max_pool
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import numpy as np
 
-from reid_jax.models.convolutions import Maps
+from reid_jax.arrays import Maps
 from reid_jax.models.layers import Compute, Features, Layers, global_average
 
 ACTIVATIONS = {"relu": nn.relu, "relu6": nn.relu6, "hard_swish": nn.hard_swish}

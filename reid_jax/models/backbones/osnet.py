@@ -2,8 +2,9 @@
 
 import flax.linen as nn
 
-from reid_jax.models.convolutions import Maps
+from reid_jax.arrays import Maps
 from reid_jax.models.layers import Compute, Conv, Features, Layers, global_average
+from reid_jax.models.passes import shared_relu
 from reid_jax.models.pooling import average_pool, max_pool
 
 FEATURE_WIDTH = 512
@@ -31,7 +32,7 @@ class Block(nn.Module):
             for name in (self._light_name(stream, index) for index in range(stream + 1)):
                 y = layers.conv(y, f"{name}.conv1", inner)
                 y = nn.relu(layers.conv_norm(y, f"{name}.conv2", f"{name}.bn", inner, 3, groups=inner))
-            gated.append(y * nn.sigmoid(excite(nn.relu(squeeze(global_average(y), train)), train)))
+            gated.append(y * nn.sigmoid(excite(nn.relu(squeeze(global_average(y))))))
         y = layers.conv(sum(gated[1:], gated[0]), "conv3.conv", self.width)
         y = (
             layers.instance_norm(y, "IN")
@@ -39,7 +40,7 @@ class Block(nn.Module):
             else layers.norm(y, "conv3.bn")
         )
         y += x if x.shape == y.shape else layers.conv_norm(x, "downsample.conv", "downsample.bn", self.width)
-        return nn.relu(layers.instance_norm(y, "IN") if self.has_instance_norm and self.variant == "ibn" else y)
+        return shared_relu(layers.instance_norm(y, "IN") if self.has_instance_norm and self.variant == "ibn" else y)
 
     @nn.nowrap
     def _light_name(self, stream: int, index: int) -> str:

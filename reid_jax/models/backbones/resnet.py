@@ -6,8 +6,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from reid_jax.models.convolutions import Maps
+from reid_jax.arrays import Maps
 from reid_jax.models.layers import Compute, Features, Layers, global_average
+from reid_jax.models.passes import shared_relu
 from reid_jax.models.pooling import max_pool
 from reid_jax.models.style import mix_styles
 
@@ -34,7 +35,7 @@ class Block(nn.Module):
         stride = max(stride for _, _, stride, _ in self.convolutions)
         if stride > 1 or x.shape != y.shape:
             x = layers.conv_norm(x, "downsample.0", "downsample.1", y.shape[-1], 1, stride)
-        return nn.relu(layers.instance_norm(x + y, "IN") if self.ibn == "b" else x + y)
+        return shared_relu(layers.instance_norm(x + y, "IN") if self.ibn == "b" else x + y)
 
 
 class NonLocal(nn.Module):

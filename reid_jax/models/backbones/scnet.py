@@ -4,8 +4,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from reid_jax.models.convolutions import Maps
+from reid_jax.arrays import Maps
 from reid_jax.models.layers import Compute, Features, Layers
+from reid_jax.models.passes import shared_relu
 from reid_jax.models.pooling import average_pool, max_pool
 
 CALIBRATION_POOL = 4
@@ -41,7 +42,7 @@ class Block(nn.Module):
             x = layers.conv_norm(x, "downsample.1", "downsample.2", y.shape[-1])
         elif x.shape != y.shape:
             x = layers.conv_norm(x, "downsample.0", "downsample.1", y.shape[-1], 1, self.stride)
-        return nn.relu(x + y)
+        return shared_relu(x + y)
 
 
 class SCNet(nn.Module):

@@ -1,0 +1,63 @@
+"""Winograd's F(4, 3): a 3×3 convolution in a quarter of the multiplications."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from einops import rearrange
+from jaxtyping import Array, Float
+
+from reid_jax.arrays import Maps, Padding
+
+# Polynomials are evaluated at these points and at infinity. They round less than 0, ±1, ±2.
+POINTS = (0, 1, -1, 0.5, -2)
+TILE = 4
+
+
+def suits_winograd(x: Maps, features: int) -> bool:
+    """Its transforms cost more as maps grow."""
+    height, width, channels = x.shape[1:]
+    return (1.5 * height + 2.25 * width) * (channels + features) <= 5.5 * channels * features
+
+
+def winograd(x: Maps, kernel: Float[Array, "3 3 C F"], padding: Padding) -> Maps:
+    """Each transform is one product along a whole side."""
+    count, height, width, channels = x.shape
+    (rows_in, rows_out), (columns_in, columns_out) = map(_side_transforms, (height, width), padding)
+    into_points, span = np.kron(_powers(3), _powers(3)), TILE + 2
+
+    tiles = _along_rows(columns_in, _along_rows(rows_in, x.reshape(count, height, -1)).reshape(-1, width, channels))
+    tiles = rearrange(tiles, "(n i s) (j t) c -> (i j) (n s t) c", n=count, i=span, j=span)
+    tiles @= _along_rows(into_points, kernel.reshape(1, 9, -1)).reshape(span**2, channels, -1)
+    tiles = rearrange(tiles, "(i j) (n s t) c -> (n i s) (j t) c", n=count, i=span, s=len(rows_in) // span)
+    maps = _along_rows(rows_out, _along_rows(columns_out, tiles).reshape(count, len(rows_in), -1))
+    return maps.reshape(count, len(rows_out), len(columns_out), -1)
+
+
+def _along_rows(matrix: Float[np.ndarray, "m k"], stack: Float[Array, "N k n"]) -> Float[Array, "N m n"]:
+    def apply(matrix: np.ndarray, stack: Array) -> Array:
+        return jnp.broadcast_to(matrix.astype(np.float32), (len(stack), *matrix.shape)) @ stack
+
+    # The gradient gets a transposed constant, since a transposed operand would take XLA's slow product.
+    return jax.custom_gradient(lambda x: (apply(matrix, x), functools.partial(apply, matrix.T)))(stack)
+
+
+def _powers(count: int) -> Float[np.ndarray, "6 count"]:
+    """Evaluates a polynomial of `count` coefficients at `POINTS` and at infinity."""
+    return np.vstack([np.vander(POINTS, count, increasing=True), np.eye(count)[-1]])
+
+
+def _side_transforms(length: int, padding: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """From one side's pixels to its 6 points of each tile, and from those to the output's pixels."""
+    outputs, span = length + sum(padding) - 2, TILE + 2
+    tile_count = math.ceil(outputs / TILE)
+    inward, outward = (
+        np.zeros((span, tile_count, tile_count * TILE + 2)),
+        np.zeros((tile_count * TILE, span, tile_count)),
+    )
+    for tile in range(tile_count):
+        inward[:, tile, tile * TILE : tile * TILE + span] = np.linalg.inv(_powers(span)).T
+        outward[tile * TILE : (tile + 1) * TILE, :, tile] = _powers(TILE).T
+    return inward.reshape(span * tile_count, -1)[:, padding[0] :][:, :length], outward[:outputs].reshape(outputs, -1)
