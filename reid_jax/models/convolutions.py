@@ -17,7 +17,7 @@ from reid_jax.models.winograd import suits_winograd, winograd
 from reid_jax.runtime import forms
 
 Kernel = Float[Array, "h w C/groups F"]
-MERGED_GROUP_WIDTH = 64
+MERGED_GROUP_WIDTH = 32
 THIN = 4
 
 
@@ -28,13 +28,18 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     if forms() != "cpu":
         return direct(x, kernel, stride, padding)
     # XLA's CPU convolution is 20 to 40 times slower with groups, 3 times at 1×1, and 100 times on narrow maps.
+    may_be_winograd = (size, stride, x.dtype) == ((3, 3), 1, jnp.float32)
     if kernel.shape[2] < channels:
         if kernel.shape[2:] == (1, channels):
             return depthwise(x, kernel, stride, padding)
-        return jnp.concatenate([convolve(*part, stride, padding) for part in merged_groups(x, kernel)], -1)
+        merged = merged_groups(kernel, channels)
+        if may_be_winograd:
+            return winograd(x, merged, padding)
+        parts = (jnp.split(whole, channels // merged.shape[2], -1) for whole in (x, merged))
+        return jnp.concatenate([convolve(*part, stride, padding) for part in zip(*parts, strict=True)], -1)
     if size == (1, 1) or width < size[1] * stride or height < size[0] or math.prod(kernel.shape[:3]) <= 32:
         return as_product(x, kernel, stride, padding)
-    if (size, stride, x.dtype) == ((3, 3), 1, jnp.float32) and suits_winograd(x, features):
+    if may_be_winograd and suits_winograd(x, features):
         return winograd(x, kernel, padding)
     if channels > THIN and (stride > 1 or (32 <= channels <= features and height * width <= 512)):
         return as_product(x, kernel, stride, padding)  # Up to twice as fast.
@@ -107,14 +112,13 @@ def _patches(x: Maps, size: np.ndarray, stride: int, padding: np.ndarray) -> Flo
     (count, height, width, channels), (rows, columns) = padded.shape, size.tolist()
     if rows == columns == stride == 1:
         return padded.reshape(-1, 1, 1, channels)
-    corners = count, (height - rows) // stride + 1, (width - columns) // stride + 1
-    image, row, column, offset = jnp.indices((*corners, rows), sparse=True)
-    starts = (image * height + row * stride + offset) * width + column * stride
-    runs = jax.lax.gather(  # Each row of a patch is one run of memory.
-        padded.reshape(-1, channels),
-        starts.reshape(-1, 1),
-        jax.lax.GatherDimensionNumbers((1, 2), (), (0,)),
-        (columns, channels),
+    corners = jnp.moveaxis(jnp.indices(((height - rows) // stride + 1, (width - columns) // stride + 1)), 0, -1)
+    # With its channels folded in, each row of a patch is one run of memory.
+    runs = jax.lax.gather(
+        padded.reshape(count, height, -1),
+        corners * jnp.array([stride, stride * channels]),
+        jax.lax.GatherDimensionNumbers((0, 3, 4), (), (1, 2)),
+        (count, rows, columns * channels),
         mode="promise_in_bounds",
     )
     return runs.reshape(-1, rows, columns, channels)
@@ -124,14 +128,13 @@ with_patch_gradient = jax.custom_vjp(direct, nondiff_argnums=(2, 3))
 with_patch_gradient.defvjp(lambda x, kernel, *rest: (direct(x, kernel, *rest), (x, kernel)), _patch_backward)
 
 
-def merged_groups(x: Maps, kernel: Kernel) -> list[tuple[Maps, Kernel]]:
-    """A grouped convolution as a few dense ones, whose kernels are block-diagonal."""
-    channels, (depth, features) = x.shape[-1], kernel.shape[2:]
+def merged_groups(kernel: Kernel, channels: int) -> Kernel:
+    """An equal kernel with fewer groups, each block-diagonal and about `MERGED_GROUP_WIDTH` channels deep."""
+    depth, features = kernel.shape[2:]
     groups = channels // depth
     merged = math.gcd(groups, max(MERGED_GROUP_WIDTH // depth, 1))
     is_own = np.arange(merged * depth)[:, None] // depth == np.arange(features) // (features // groups) % merged
-    dense = jnp.tile(kernel, (1, 1, merged, 1)) * is_own
-    return list(zip(jnp.split(x, groups // merged, -1), jnp.split(dense, groups // merged, -1), strict=True))
+    return jnp.tile(kernel, (1, 1, merged, 1)) * is_own
 
 
 def _weighted_shifts(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:

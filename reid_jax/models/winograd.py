@@ -22,16 +22,19 @@ def suits_winograd(x: Maps, features: int) -> bool:
     return (1.5 * height + 2.25 * width) * (channels + features) <= 5.5 * channels * features
 
 
-def winograd(x: Maps, kernel: Float[Array, "3 3 C F"], padding: Padding) -> Maps:
+def winograd(x: Maps, kernel: Float[Array, "3 3 C/groups F"], padding: Padding) -> Maps:
     """Each transform is one product along a whole side."""
-    count, height, width, channels = x.shape
+    (count, height, width, channels), depth = x.shape, kernel.shape[2]
     (rows_in, rows_out), (columns_in, columns_out) = map(_side_transforms, (height, width), padding)
     into_points, span = np.kron(_powers(3), _powers(3)), TILE + 2
 
     tiles = _along_rows(columns_in, _along_rows(rows_in, x.reshape(count, height, -1)).reshape(-1, width, channels))
-    tiles = rearrange(tiles, "(n i s) (j t) c -> (i j) (n s t) c", n=count, i=span, j=span)
-    tiles @= _along_rows(into_points, kernel.reshape(1, 9, -1)).reshape(span**2, channels, -1)
-    tiles = rearrange(tiles, "(i j) (n s t) c -> (n i s) (j t) c", n=count, i=span, s=len(rows_in) // span)
+    tiles = rearrange(tiles, "(n i s) (j t) (g c) -> (i j g) (n s t) c", n=count, i=span, j=span, c=depth)
+    points = _along_rows(into_points, kernel.reshape(1, 9, -1))
+    tiles @= rearrange(points, "1 p (c g f) -> (p g) c f", c=depth, g=channels // depth)
+    tiles = rearrange(
+        tiles, "(i j g) (n s t) f -> (n i s) (j t) (g f)", n=count, i=span, j=span, s=len(rows_in) // span
+    )
     maps = _along_rows(rows_out, _along_rows(columns_out, tiles).reshape(count, len(rows_in), -1))
     return maps.reshape(count, len(rows_out), len(columns_out), -1)
 
