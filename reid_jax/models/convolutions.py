@@ -35,8 +35,8 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
         merged = merged_groups(kernel, channels)
         if may_be_winograd:
             return winograd(x, merged, padding)
-        parts = (jnp.split(whole, channels // merged.shape[2], -1) for whole in (x, merged))
-        return jnp.concatenate([convolve(*part, stride, padding) for part in zip(*parts, strict=True)], -1)
+        parts, kernels = (jnp.split(whole, channels // merged.shape[2], -1) for whole in (x, merged))
+        return jnp.concatenate([convolve(*pair, stride, padding) for pair in zip(parts, kernels, strict=True)], -1)
     if size == (1, 1) or width < size[1] * stride or height < size[0] or math.prod(kernel.shape[:3]) <= 32:
         return as_product(x, kernel, stride, padding)
     if may_be_winograd and suits_winograd(x, features):

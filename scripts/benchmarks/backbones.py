@@ -34,4 +34,4 @@ def backbone(name: str, batch_size: int, size: tuple[int, int], classes: int) ->
             stepping(lambda now: mapped(now, batch, step_settings(0, 0, 1e-4)), state), batch_size, 3, 1.0
         )
     model = Model(architecture, preprocessing, variables, device_count=1)
-    return training, rate_of(lambda: model.embed(pixels), batch_size, 3, 1.0)
+    return training, rate_of(lambda: model.embed(pixels), batch_size, warm_up=2)

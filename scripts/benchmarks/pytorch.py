@@ -172,4 +172,4 @@ def _backbone(name: str, batch_size: int, size: tuple[int, int], classes: int, l
         with mixed_precision(), torch.inference_mode():
             return network.eval()(images).cpu()
 
-    return rate_of(train, batch_size, 2, 1.0), rate_of(embed, batch_size, 2, 1.0)
+    return rate_of(train, batch_size, 3, 1.0), rate_of(embed, batch_size, warm_up=2)
