@@ -16,10 +16,11 @@ from reid_jax.hoisting import Prepared, hoisted
 # Pixels in each device's batch. On a CPU, more would push the maps out of its cache.
 CPU_PIXELS, ACCELERATOR_PIXELS = 2**17, 2**23
 CPU_IMAGES, ACCELERATOR_IMAGES = 32, 256
+FEW_IMAGES = 4
 
 
 class Inference:
-    """Holds variables on this process's devices. One batch size serves any number of images."""
+    """Holds variables on this process's devices. A few images go singly, and one batch size serves all other counts."""
 
     def __init__(self, variables: Tree, image_pixels: int, device_count: int | None = None) -> None:
         self._variables, self._devices = variables, parallel.Devices.of_this_process(device_count)
@@ -32,25 +33,42 @@ class Inference:
 
     def run(self, function: Callable[..., Any], batches: Iterable[Tree], *options: Hashable) -> Iterator[np.ndarray]:
         """`function(*options, variables, batch)` for each batch. Equal options share a compiled program."""
-        remaining, key = iter(batches), (function, options)
+        remaining = iter(batches)
+        if (first := next(remaining, None)) is None:
+            return
+        is_few = _length(first) <= min(FEW_IMAGES, self.batch_size // 2)
+        size = len(self._devices.local) if is_few else self.batch_size
+        key = function, options, size
 
         def apply(batch: Tree) -> np.ndarray:
-            padded = jax.tree.map(lambda array: np.resize(array, (self.batch_size, *array.shape[1:])), batch)
-            if key not in self._programs:
-                self._programs[key] = self._program(function, options, padded)
-            return self._programs[key](padded)[: len(jax.tree.leaves(batch)[0])]
+            parts = [self._programs[key](_filled(batch, start, size)) for start in range(0, _length(batch), size)]
+            return np.concatenate(parts)[: _length(batch)]
 
         with memory.recycling():
-            if key not in self._programs:  # The first batch goes alone, or every stream would compile.
-                yield from map(apply, itertools.islice(remaining, 1))
+            if is_new := key not in self._programs:
+                self._programs[key] = self._program(
+                    function, options, _filled(first, 0, size // len(self._devices.local))
+                )
+            if is_new or is_few:  # Every stream would compile, or a thread would only add its delay.
+                yield apply(first)
+            else:
+                remaining = itertools.chain([first], remaining)
             yield from prefetched(apply, remaining, workers=self._streams) if self._streams else map(apply, remaining)
 
-    def _program(self, function: Callable[..., Any], options: tuple, batch: Tree) -> Callable[[Tree], np.ndarray]:
-        share = jax.tree.map(lambda array: array[: self.batch_size // len(self._devices.local)], batch)
+    def _program(self, function: Callable[..., Any], options: tuple, share: Tree) -> Callable[[Tree], np.ndarray]:
         leaves, structure = jax.tree.flatten((self._variables, share))
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         prepare, finish = _compiled(function, options, self._devices, structure, shapes)
         return functools.partial(finish, prepare(self._devices.replicate(self._variables)))
+
+
+def _length(batch: Tree) -> int:
+    return len(jax.tree.leaves(batch)[0])
+
+
+def _filled(batch: Tree, start: int, size: int) -> Tree:
+    """`size` rows from `start` on, repeated if they are too few."""
+    return jax.tree.map(lambda array: np.resize(array[start : start + size], (size, *array.shape[1:])), batch)
 
 
 @functools.cache

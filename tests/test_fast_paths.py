@@ -140,13 +140,14 @@ def test_hoisting_leaves_only_the_batchs_work():
 def test_models_of_one_architecture_share_programs_but_not_weights(device_count):
     architecture = Architecture("resnet10_narrow")
     network = Network(architecture, starting_point("none", architecture, 32, 16).preprocessing)
-    pixels = np.random.default_rng(0).integers(0, 256, (3, 32, 16, 3), np.uint8)
+    pixels = np.random.default_rng(0).integers(0, 256, (70, 32, 16, 3), np.uint8)
     for seed in (0, 1):
         variables = jax.jit(network.initialise)(seed)
         with runtime.plain_forms():
             expected = jax.jit(network.embed)(variables, {"pixels": pixels})
         model = Model(architecture, network.preprocessing, variables, device_count=device_count)
-        assert_trees_close(model.embed(pixels), expected, 2e-5)
+        for count in (3, 70, 1):
+            assert_trees_close(model.embed(pixels[:count]), expected[:count], 2e-5)
 
 
 def test_the_benchmarks_floor_counts_resnet50s_published_operations():
