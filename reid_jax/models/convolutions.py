@@ -28,19 +28,17 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     if forms() != "cpu":
         return direct(x, kernel, stride, padding)
     # XLA's CPU convolution is 20 to 40 times slower with groups, 3 times at 1×1, and 100 times on narrow maps.
-    may_be_winograd = (size, stride, x.dtype) == ((3, 3), 1, jnp.float32)
     if kernel.shape[2] < channels:
         if kernel.shape[2:] == (1, channels):
             return depthwise(x, kernel, stride, padding)
-        merged = merged_groups(kernel, channels)
-        if may_be_winograd:
-            return winograd(x, merged, padding)
-        parts, kernels = (jnp.split(whole, channels // merged.shape[2], -1) for whole in (x, merged))
-        return jnp.concatenate([convolve(*pair, stride, padding) for pair in zip(parts, kernels, strict=True)], -1)
+        kernel = merged_groups(kernel, channels)
+    if (size, stride, x.dtype) == ((3, 3), 1, jnp.float32) and suits_winograd(x, kernel.shape):
+        return winograd(x, kernel, padding)
+    if (groups := channels // kernel.shape[2]) > 1:
+        pairs = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
+        return jnp.concatenate([convolve(*pair, stride, padding) for pair in pairs], -1)
     if size == (1, 1) or width < size[1] * stride or height < size[0] or math.prod(kernel.shape[:3]) <= 32:
         return as_product(x, kernel, stride, padding)
-    if may_be_winograd and suits_winograd(x, features):
-        return winograd(x, kernel, padding)
     if channels > THIN and (stride > 1 or (32 <= channels <= features and height * width <= 512)):
         return as_product(x, kernel, stride, padding)  # Up to twice as fast.
     if not np.any(padding):  # It is 2 to 6 times slower without any, so one more column is made and dropped.

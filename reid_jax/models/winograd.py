@@ -16,10 +16,11 @@ POINTS = (0, 1, -1, 0.5, -2)
 TILE = 4
 
 
-def suits_winograd(x: Maps, features: int) -> bool:
-    """Its transforms cost more as maps grow."""
-    height, width, channels = x.shape[1:]
-    return (1.5 * height + 2.25 * width) * (channels + features) <= 5.5 * channels * features
+def suits_winograd(x: Maps, kernel_shape: tuple[int, ...]) -> bool:
+    """Its transforms cost more as maps grow, and maps under a tile wide waste most of it."""
+    (height, width, channels), (depth, features) = x.shape[1:], kernel_shape[2:]
+    is_worth = (1.5 * height + 2.25 * width) * (channels + features) <= 5.5 * depth * features
+    return is_worth and min(height, width) >= 3
 
 
 def winograd(x: Maps, kernel: Float[Array, "3 3 C/groups F"], padding: Padding) -> Maps:
