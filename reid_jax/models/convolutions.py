@@ -34,13 +34,12 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
         kernel = merged_groups(kernel, channels)
     if (size, stride, x.dtype) == ((3, 3), 1, jnp.float32) and suits_winograd(x, kernel.shape):
         return winograd(x, kernel, padding)
+    is_awkward = size == (1, 1) or width < size[1] * stride or height < size[0] or math.prod(kernel.shape[:3]) <= 32
+    if is_awkward or (channels > THIN and (stride > 1 or (32 <= channels <= features and height * width <= 512))):
+        return as_product(x, kernel, stride, padding)
     if (groups := channels // kernel.shape[2]) > 1:
         pairs = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
         return jnp.concatenate([convolve(*pair, stride, padding) for pair in pairs], -1)
-    if size == (1, 1) or width < size[1] * stride or height < size[0] or math.prod(kernel.shape[:3]) <= 32:
-        return as_product(x, kernel, stride, padding)
-    if channels > THIN and (stride > 1 or (32 <= channels <= features and height * width <= 512)):
-        return as_product(x, kernel, stride, padding)  # Up to twice as fast.
     if not np.any(padding):  # It is 2 to 6 times slower without any, so one more column is made and dropped.
         return with_patch_gradient(x, kernel, stride, ((0, 0), (0, stride)))[:, :, :-1]
     return with_patch_gradient(x, kernel, stride, padding)
@@ -77,9 +76,10 @@ def shifts(x: Maps, size: tuple[int, ...], stride: int, padding: Padding) -> lis
 
 
 def as_product(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
-    patches = jnp.concatenate(shifts(x, kernel.shape[:2], stride, padding), axis=-1)
-    rows = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(patches.shape[-1], -1)
-    return rows.reshape(*patches.shape[:3], -1)
+    taps, depth = shifts(x, kernel.shape[:2], stride, padding), kernel.shape[2]
+    patches = jnp.concatenate([rearrange(tap, "b h w (g c) -> g (b h w) c", c=depth) for tap in taps], -1)
+    rows = patches @ rearrange(kernel, "i j c (g f) -> g (i j c) f", g=len(patches))
+    return rearrange(rows, "g n f -> n (g f)").reshape(*taps[0].shape[:3], -1)
 
 
 def _patch_backward(stride: int, padding: Padding, saved: tuple[Maps, Kernel], outer: Maps) -> tuple[Maps, Kernel]:
