@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib.util
+import itertools
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -109,8 +110,18 @@ class Cases:
 
     def collectives(self) -> Rows:
         """What 8 simulated devices exchange in one compiled BNNeck step of 64 images each."""
-        for kind, (count, size) in isolated("ours:collectives", self._config({"batch_size": 512}), 8).items():
+        for kind, (count, size) in isolated("compiled:collectives", self._config({"batch_size": 512}), 8).items():
             yield {"collective": kind, "count": count, "MB": size / 1e6}
+
+    def h100(self) -> Rows:
+        """Kernels and memory traffic as compiled for an H100, beside the plain forms'. It needs jax[cuda], no GPU."""
+        if not _has("jax_plugins"):
+            yield {"remark": "jax[cuda] is not installed"}
+            return
+        for name, job in itertools.product(self.only or ("resnet50", "vit_base_patch16"), ("training", "embedding")):
+            config = self._config({"batch_size": 64, "model.backbone": name} | MODELS.get(name, {}))
+            fast, plain = (isolated("compiled:for_h100", config, job, is_plain) for is_plain in (False, True))
+            yield {"backbone": name, "work": job} | fast | {f"plain {key}": value for key, value in plain.items()}
 
     def cyclegan(self) -> Rows:
         """The CycleGAN step, in pairs of images a second. Target on a GPU: 2× eager PyTorch."""

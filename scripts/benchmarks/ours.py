@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -99,23 +98,6 @@ def cyclegan(config: ConfigDict, steps: int) -> Rate:
         settings = step_settings(0, config.discriminator.pool, config.optimizer.learning_rate)
         work = stepping(lambda now: mapped(now, batch, settings), devices.replicate(parallel.to_host(state)), steps)
         return rate_of(work, steps * config.batch_size)
-
-
-def collectives(config: ConfigDict, device_count: int) -> dict[str, tuple[int, int]]:
-    """The count and the bytes of each kind, in the step as compiled for simulated devices."""
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", device_count)
-    set_up()
-    task, _ = reid_task(config, device_count)
-    arguments = jax.eval_shape(task.new_state, {}), next(task.batches(0, 1)), step_settings(0, 0, 0)
-    with runtime.plain_forms():
-        program = task.mapped_step(frozen=False, adversary=None).lower(*arguments).compile().as_text()
-    found: dict[str, list[int]] = {}
-    for results, kind in re.findall(r"= (.*?) (all-reduce|all-gather|reduce-scatter)\(", program):
-        arrays = re.findall(r"[a-z]+(\d+)\[([\d,]*)\]", results)
-        sizes = [int(bits) // 8 * np.prod([int(n) for n in shape.split(",") if n], dtype=int) for bits, shape in arrays]
-        found.setdefault(kind, []).append(int(sum(sizes)))
-    return {kind: (len(sizes), sum(sizes)) for kind, sizes in found.items()}
 
 
 def test_run(dataset: Path, folder: Path) -> float:
