@@ -20,6 +20,12 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def cuda_capability() -> float:
+    """8 for an A100 and 9 for an H100. Other makers' devices have 0."""
+    device = jax.local_devices()[0]
+    return float(device.compute_capability) if "cuda" in device.client.platform_version else 0
+
+
 def forms() -> str:
     """Which of their equal forms layers take: those that are fastest on a "cpu" or a "gpu", or the "plain" ones."""
     return "plain" if _PLAIN.get() else jax.default_backend()

@@ -1,10 +1,11 @@
-"""Each of the CPU's forms of a layer equals XLA's plain one, with its gradients."""
+"""Each fast form of a layer equals XLA's plain one, with its gradients."""
 
 import contextvars
 from functools import partial
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from benchmarks.floor import costs_of
@@ -14,6 +15,8 @@ from jax.flatten_util import ravel_pytree
 from reid_jax import runtime
 from reid_jax.hoisting import hoisted
 from reid_jax.models import convolutions, pooling
+from reid_jax.models.backbones.vit import VisionTransformer
+from reid_jax.models.layers import Compute
 from reid_jax.models.network import Architecture, Network
 from reid_jax.models.normalisation import BatchNorm
 from reid_jax.retrieval.model import Model
@@ -82,7 +85,7 @@ def test_convolutions(maps, kernel, stride, padding):
 def test_pools_match_pytorch(torch, monkeypatch, forms, size, stride, padding, round_up):
     monkeypatch.setattr(pooling, "forms", lambda: forms)
     x, functional = normal(2, 7, 6, 3), torch.nn.functional
-    if forms == "cpu":  # Flat parts of images tie.
+    if forms != "plain":  # Flat parts of images tie.
         x = x.round()
     for ours, theirs in ((pooling.max_pool, functional.max_pool2d), (pooling.average_pool, functional.avg_pool2d)):
         tensor = torch.tensor(x, requires_grad=True)
@@ -92,17 +95,18 @@ def test_pools_match_pytorch(torch, monkeypatch, forms, size, stride, padding, r
         assert_trees_close([actual, *pull_back(actual)], [expected.detach().numpy(), tensor.grad.numpy()], 1e-6)
 
 
-@pytest.mark.parametrize("shape", [(6, 5), (3, 4, 2, 5)])
-def test_batch_norm_is_flaxs(shape):
-    def through(module, **options):
+@pytest.mark.parametrize(("shape", "relu"), [((6, 5), False), ((3, 4, 2, 5), False), ((3, 4, 2, 5), True)])
+def test_batch_norm_is_flaxs(shape, relu):
+    def through(module, after, **options):
         def apply(x, scale, bias):
             variables = {"params": {"scale": scale, "bias": bias}, "batch_stats": {"mean": bias, "var": scale}}
             y, updated = module.apply(variables, x, **options, mutable=True)
-            return y + jax.lax.stop_gradient(sum(updated["batch_stats"].values()))
+            return after(y) + jax.lax.stop_gradient(sum(updated["batch_stats"].values()))
 
         return apply
 
-    ours, theirs = through(BatchNorm(), train=True), through(nn.BatchNorm(False, momentum=0.9))
+    ours = through(BatchNorm(), jnp.asarray, train=True, relu=relu)
+    theirs = through(nn.BatchNorm(False, momentum=0.9), nn.relu if relu else jnp.asarray)
     assert_same_with_gradients(ours, theirs, 2 + normal(*shape), *normal(2, 5))
 
 
@@ -125,9 +129,49 @@ def test_a_network_has_the_same_gradients_in_every_form(backbone, monkeypatch):
     assert_trees_close(others, [plain, plain], 1e-4)
 
 
+def test_folding_batch_norm_into_kernels_changes_no_embedding(monkeypatch):
+    architecture = Architecture("resnet10_narrow", ibn="a")
+    network = Network(architecture, starting_point("none", architecture, 40, 24).preprocessing)
+    variables = jax.tree.map(lambda x: x + (x.ndim == 1) * 0.3 * abs(normal(*x.shape)), jax.jit(network.initialise)(0))
+    embed = partial(network.embed, inputs={"pixels": 128 + 50 * normal(2, 40, 24, 3)})
+    with runtime.plain_forms():
+        expected = jax.jit(partial(embed))(variables)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert_trees_close(jax.jit(embed)(variables), expected, 2e-5)
+
+
+@pytest.mark.parametrize("height", [24, 32])
+def test_fused_attention_pads_tokens_without_effect(height, monkeypatch):
+    """On an NVIDIA GPU this runs cuDNN's kernel. Elsewhere XLA's stands in, and gets what cuDNN would."""
+    network, images = VisionTransformer(32, 2, 2, 8, compute=Compute(jnp.bfloat16)), normal(2, height, 24, 3)
+    variables, lengths = (
+        jax.tree.map(lambda x: 10 * x if x.ndim > 1 else x, network.init(jax.random.key(0), images, False)),
+        [],
+    )
+
+    def outcome():
+        output, pull_back = jax.vjp(lambda given: network.apply(given, images, True).map, variables)
+        return output, ravel_pytree(pull_back(normal(*output.shape)))[0]
+
+    with runtime.plain_forms():
+        expected = jax.jit(partial(outcome))()
+    attend, is_real = jax.nn.dot_product_attention, runtime.cuda_capability() >= 8
+
+    def recorded(query, *others, implementation, **options):
+        lengths.append((implementation, query.shape[1]))
+        return attend(query, *others, implementation=implementation if is_real else "xla", **options)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", recorded)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(runtime, "cuda_capability", lambda: 9)
+    for actual, plain in zip(jax.jit(outcome)(), expected, strict=True):
+        assert np.linalg.norm(actual - plain) < (0.03 if is_real else 0.005) * np.linalg.norm(plain)
+    assert set(lengths) == {("cudnn", {24: 10, 32: 14}[height])}
+
+
 def test_hoisting_leaves_only_the_batchs_work():
     def function(variables, batch):
-        return jax.numpy.exp(variables["a"]) @ batch * jax.numpy.arange(2.0) + variables["b"]
+        return jnp.exp(variables["a"]) @ batch * jnp.arange(2.0) + variables["b"]
 
     variables, batch = {"a": normal(3, 4), "b": normal(2), "unused": normal(5)}, normal(4, 2)
     prepare, finish = hoisted(function, variables, batch)

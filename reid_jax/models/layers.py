@@ -73,14 +73,15 @@ class Conv(nn.Module):
     kernel_init: nn.initializers.Initializer = nn.initializers.variance_scaling(2.0, "fan_out", "uniform")
 
     @nn.compact
-    def __call__(self, x: Maps) -> Float[Array, "B h w features"]:
+    def __call__(self, x: Maps, factor: Float[Array, "features"] | None = None) -> Float[Array, "B h w features"]:
+        """A `factor` scales the kernel's outputs."""
         size = (self.size, self.size) if isinstance(self.size, int) else self.size
         padding = self.padding
         if not isinstance(padding, tuple):
             rows, columns = (side // 2 if padding is None else padding for side in size)
             padding = (rows, rows), (columns, columns)
         kernel = self.param("kernel", self.kernel_init, (*size, x.shape[-1] // self.groups, self.features))
-        y = convolve(x, kernel.astype(x.dtype), self.stride, padding)
+        y = convolve(x, (kernel if factor is None else kernel * factor).astype(x.dtype), self.stride, padding)
         return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype) if self.use_bias else y
 
 
@@ -96,20 +97,28 @@ class Layers:
         return Conv(features, *arguments, **options, name=name)(x)
 
     def norm(
-        self, x: Float[Array, "... C"], name: str, use_bias: bool = True, scale: float = 1.0
+        self, x: Float[Array, "... C"], name: str, use_bias: bool = True, scale: float = 1.0, relu: bool = False
     ) -> Float[Array, "... C"]:
-        """Batch normalisation, over all devices. `scale` is the initial one."""
-        return BatchNorm(self.epsilon, self.compute.axis_name, use_bias, scale, name=name)(x, self.train)
+        """Batch normalisation, over all devices. `scale` is the initial one. A `relu` is cheaper here than after."""
+        return BatchNorm(self.epsilon, self.compute.axis_name, use_bias, scale, name=name)(x, self.train, relu)
 
     def instance_norm(self, x: Maps, name: str) -> Maps:
         return InstanceNorm(self.epsilon, name=name)(x)
 
-    def conv_norm(self, x: Maps, conv: str, norm: str, features: int, *arguments: Any, **options: Any) -> Maps:
-        return self.norm(self.conv(x, conv, features, *arguments, **options), norm)
+    def conv_norm(
+        self, x: Maps, conv: str, norm: str, features: int, *arguments: Any, relu: bool = False, **options: Any
+    ) -> Maps:
+        convolution = Conv(features, *arguments, **options, name=conv)
+        if self.train or forms() != "gpu" or convolution.use_bias:
+            return self.norm(convolution(x), norm, relu=relu)
+        # With the factor in the kernel, cuDNN takes the shift, a residual sum and a ReLU into the convolution.
+        factor, shift = BatchNorm(self.epsilon, name=norm).affine(features)
+        y = convolution(x, factor) + shift.astype(x.dtype)
+        return nn.relu(y) if relu else y
 
     def unit(self, x: Maps, name: str, features: int, *arguments: Any, **options: Any) -> Maps:
         """`name`.conv, `name`.bn and a ReLU."""
-        return nn.relu(self.conv_norm(x, f"{name}.conv", f"{name}.bn", features, *arguments, **options))
+        return self.conv_norm(x, f"{name}.conv", f"{name}.bn", features, *arguments, relu=True, **options)
 
     def dense_unit(self, x: Float[Array, "B C"], name: str, features: int) -> Float[Array, "B features"]:
         """A linear layer `name`.0, a batch norm `name`.1 and a ReLU, in float32."""

@@ -1,6 +1,7 @@
 """Normalisation in the fewest passes over memory: two forward and two backward. It keeps only its input."""
 
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -23,22 +24,31 @@ class BatchNorm(nn.Module):
     use_bias: bool = True
     initial_scale: float = 1.0
 
-    @nn.compact
-    def __call__(self, x: Activations, train: bool) -> Activations:
-        shape = x.shape[-1:]
-        mean, variance = (
-            self.variable("batch_stats", "mean", jnp.zeros, shape),
-            self.variable("batch_stats", "var", jnp.ones, shape),
-        )
-        scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
-        bias = self.param("bias", nn.initializers.zeros, shape) if self.use_bias else jnp.zeros(shape)
+    def __call__(self, x: Activations, train: bool, relu: bool = False) -> Activations:
         if not train:
-            factor = scale * jax.lax.rsqrt(variance.value + self.epsilon)
-            return (x * factor + (bias - mean.value * factor)).astype(x.dtype)  # ONNX folds this into a convolution.
-        y, statistics = normalise_batch(x, scale, bias, self.epsilon, self.axis_name)
+            factor, shift = self.affine(x.shape[-1])
+            y = (x * factor + shift).astype(x.dtype)  # ONNX folds this into a convolution.
+            return nn.relu(y) if relu else y
+        mean, variance, scale, bias = self._stored(x.shape[-1])
+        y, statistics = normalise_batch(x, scale, bias, self.epsilon, self.axis_name, relu)
         for running, current in zip((mean, variance), jax.lax.stop_gradient(statistics), strict=True):
             running.value = MOMENTUM * running.value + (1 - MOMENTUM) * current
         return y
+
+    def affine(self, width: int) -> tuple[Channels, Channels]:
+        """The factor and the shift that it comes to outside training."""
+        mean, variance, scale, bias = self._stored(width)
+        factor = scale * jax.lax.rsqrt(variance.value + self.epsilon)
+        return factor, bias - mean.value * factor
+
+    @nn.compact
+    def _stored(self, width: int) -> tuple[nn.Variable, nn.Variable, Channels, Channels]:
+        return (
+            self.variable("batch_stats", "mean", jnp.zeros, (width,)),
+            self.variable("batch_stats", "var", jnp.ones, (width,)),
+            self.param("scale", nn.initializers.constant(self.initial_scale), (width,)),
+            self.param("bias", nn.initializers.zeros, (width,)) if self.use_bias else jnp.zeros(width),
+        )
 
 
 class InstanceNorm(nn.Module):
@@ -52,7 +62,7 @@ class InstanceNorm(nn.Module):
             mean = x.mean((1, 2), keepdims=True)
             variance = ((x - mean) ** 2).mean((1, 2), keepdims=True)
             return _normalised(x, mean, scale * jax.lax.rsqrt(variance + self.epsilon), bias)
-        return jax.vmap(lambda image: normalise_batch(image, scale, bias, self.epsilon, None)[0])(x)
+        return jax.vmap(lambda image: normalise_batch(image, scale, bias, self.epsilon, None, False)[0])(x)
 
 
 def _normalised(x: Activations, mean: Channels, factor: Channels, bias: Channels) -> Activations:
@@ -64,29 +74,37 @@ def _means(sums: list[Channels], x: Activations, axis_name: str | None) -> Float
     return jax.lax.pmean(own, axis_name) if axis_name else own  # Stacked, they cost one collective.
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3, 4))
+@partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
 def normalise_batch(
-    x: Activations, scale: Channels, bias: Channels, epsilon: float, axis_name: str | None
+    x: Activations, scale: Channels, bias: Channels, epsilon: float, axis_name: str | None, relu: bool
 ) -> tuple[Activations, tuple[Channels, Channels]]:
     """Also returns the mean and variance, which carry no gradient."""
     mean, mean_square = _means(channel_sums([x, x.astype(jnp.float32) ** 2]), x, axis_name)
     variance = jnp.maximum(mean_square - mean**2, 0)
-    return _normalised(x, mean, scale * jax.lax.rsqrt(variance + epsilon), bias), (mean, variance)
+    y = _normalised(x, mean, scale * jax.lax.rsqrt(variance + epsilon), bias)
+    return nn.relu(y) if relu else y, (mean, variance)
 
 
-def _forward(x: Activations, scale: Channels, bias: Channels, epsilon: float, axis_name: str | None) -> tuple:
-    y, (mean, variance) = normalise_batch(x, scale, bias, epsilon, axis_name)
-    return (y, (mean, variance)), (x, scale, mean, jax.lax.rsqrt(variance + epsilon))
+def _forward(x: Activations, scale: Channels, bias: Channels, epsilon: float, *options: Any) -> tuple:
+    y, (mean, variance) = normalise_batch(x, scale, bias, epsilon, *options)
+    return (y, (mean, variance)), (x, scale, bias, mean, jax.lax.rsqrt(variance + epsilon))
 
 
 def _backward(
-    _epsilon: float, axis_name: str | None, saved: tuple, outer: tuple
+    _epsilon: float, axis_name: str | None, relu: bool, saved: tuple, outer: tuple
 ) -> tuple[Activations, Channels, Channels]:
-    (x, scale, mean, inverse_deviation), (gradient, _) = saved, outer
-    total, covariation = channel_sums([gradient, gradient * (x - mean)])
+    x, scale, bias, mean, inverse_deviation = saved
+    factor = scale * inverse_deviation
+
+    def rectified(mean: Channels) -> Activations:
+        return jnp.where(_normalised(x, mean, factor, bias) > 0, outer[0], 0) if relu else outer[0]
+
+    # Each pass applies the ReLU's mask itself. If a GPU saw that they are equal, it would spend a third pass on it.
+    first, second = rectified(mean), rectified(jax.lax.optimization_barrier(mean))
+    total, covariation = channel_sums([first, first * (x - mean)])
     mean_gradient, covariance = _means([total, covariation], x, axis_name)
-    centred = gradient - mean_gradient - (x - mean) * (covariance * inverse_deviation**2)
-    return (centred * (scale * inverse_deviation)).astype(x.dtype), covariation * inverse_deviation, total
+    centred = second - mean_gradient - (x - mean) * (covariance * inverse_deviation**2)
+    return (centred * factor).astype(x.dtype), covariation * inverse_deviation, total
 
 
 normalise_batch.defvjp(_forward, _backward)

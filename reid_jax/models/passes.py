@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reid_jax.arrays import Maps
+from reid_jax.arrays import Maps, Tree
 from reid_jax.runtime import forms
 
 
@@ -26,7 +26,7 @@ def channel_sums(terms: list[Float[Array, "B ... C"]], first_axis: int = 0) -> l
 
 def computed_once(x: Maps) -> Maps:
     """`x` itself. On a CPU, XLA repeats cheap operations for each of their users, but it never repeats a division."""
-    return x / jnp.where(jnp.isnan(x), x, 1)
+    return x / jnp.where(jnp.isnan(x), x, 1) if forms() == "cpu" else x
 
 
 def shared_relu(x: Maps) -> Maps:
@@ -36,3 +36,12 @@ def shared_relu(x: Maps) -> Maps:
 
 _relu_once = jax.custom_vjp(lambda x: computed_once(jnp.maximum(x, 0)))
 _relu_once.defvjp(lambda x: (_relu_once(x),) * 2, lambda y, outer: (computed_once(jnp.where(y > 0, outer, 0)),))
+
+
+def row_major(gradients: Tree) -> Tree:
+    """The same arrays. Otherwise XLA turns the optimiser's state to cuDNN's layout of kernels, and back."""
+    if forms() != "gpu":
+        return gradients
+    return jax.tree.map(
+        lambda g: jax.lax.optimization_barrier(g.ravel()).reshape(g.shape) if g.ndim == 4 else g, gradients
+    )

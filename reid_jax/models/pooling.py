@@ -20,7 +20,7 @@ from reid_jax.runtime import forms
 
 def max_pool(x: Maps, size: int = 3, stride: int = 2, padding: int = 1, round_up: bool = False) -> Maps:
     """With `round_up`, a last window may hang over the edge."""
-    pool = _maxima_by_position if forms() == "cpu" else _maxima
+    pool = _maxima if forms() == "plain" else _maxima_by_position
     return pool(x, x.shape[1:3], size, stride, _padding(x, size, stride, padding, round_up))
 
 

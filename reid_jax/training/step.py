@@ -13,6 +13,7 @@ from reid_jax.arrays import Tree
 from reid_jax.data.augment import Augmentation
 from reid_jax.data.modalities import with_edges
 from reid_jax.models.network import Network
+from reid_jax.models.passes import row_major
 from reid_jax.training.adversary import ClothesAdversary
 from reid_jax.training.objective import Metrics, Objective
 from reid_jax.training.optimizers import Optimizer
@@ -65,7 +66,7 @@ class TrainStep:
 
         params, centres = current["params"], state["centres"]
         gradients, (metrics, statistics, rival) = jax.grad(loss, (0, 1), has_aux=True)(params, centres)
-        gradients, centre_gradients = parallel.mean_over_devices(gradients)
+        gradients, centre_gradients = parallel.mean_over_devices(row_major(gradients))
 
         rate = settings["learning_rate"]
         params, optimizer_state = self.optimizer.update(params, gradients, state["optimizer"], rate, self.frozen)

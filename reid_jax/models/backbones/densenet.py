@@ -18,8 +18,8 @@ class DenseLayer(nn.Module):
     @nn.compact
     def __call__(self, x: Maps, train: bool) -> Maps:
         layers = Layers(self.compute, train)
-        x = layers.conv_norm(nn.relu(layers.norm(x, "norm1")), "conv1", "norm2", 4 * self.growth)
-        return layers.conv(nn.relu(x), "conv2", self.growth, 3)
+        x = layers.conv_norm(layers.norm(x, "norm1", relu=True), "conv1", "norm2", 4 * self.growth, relu=True)
+        return layers.conv(x, "conv2", self.growth, 3)
 
 
 class DenseNet(nn.Module):
@@ -32,7 +32,7 @@ class DenseNet(nn.Module):
     @nn.compact
     def __call__(self, images: Maps, train: bool) -> Features:
         layers = Layers(self.compute, train)
-        x = max_pool(nn.relu(layers.conv_norm(images, "features.conv0", "features.norm0", 2 * self.growth, 7, 2)))
+        x = max_pool(layers.conv_norm(images, "features.conv0", "features.norm0", 2 * self.growth, 7, 2, relu=True))
         for stage, depth in enumerate(self.depths, 1):
             for number in range(1, depth + 1):
                 name = f"features.denseblock{stage}.denselayer{number}"
@@ -40,13 +40,12 @@ class DenseNet(nn.Module):
                     [x, self.compute.block(DenseLayer)(self.growth, self.compute, name=name)(x, train)], -1
                 )
             if stage < len(self.depths):
-                x = nn.relu(layers.norm(x, f"features.transition{stage}.norm"))
+                x = layers.norm(x, f"features.transition{stage}.norm", relu=True)
                 # Pooling before the 1×1 convolution gives the same map in a quarter of the work.
                 if stage < len(self.depths) - 1 or self.last_stride == 2:
                     x = average_pool(x, 2, 2)
                 x = layers.conv(x, f"features.transition{stage}.conv", x.shape[-1] // 2)
-        x = layers.norm(x, "features.norm5")
-        return Features(nn.relu(x) if self.last_relu else x)
+        return Features(layers.norm(x, "features.norm5", relu=self.last_relu))
 
     @nn.nowrap
     def adapt_weights(self, tensors: dict[str, np.ndarray], *_sizes: object) -> dict[str, np.ndarray]:

@@ -24,7 +24,7 @@ def _chain(layers: Layers, x: Maps, name: str, *convolutions: tuple[Any, ...]) -
 def _pooled(layers: Layers, x: Maps, width: int) -> Maps:
     # Averaging after the 1×1 convolution gives the same map from fewer channels.
     averaged = average_pool(layers.conv(x, "branch_pool.conv", width), 3, 1, padding=1)
-    return nn.relu(layers.norm(averaged, "branch_pool.bn"))
+    return layers.norm(averaged, "branch_pool.bn", relu=True)
 
 
 def square(layers: Layers, x: Maps, width: int) -> list[Maps]:

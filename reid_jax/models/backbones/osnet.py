@@ -31,7 +31,7 @@ class Block(nn.Module):
             y = narrowed
             for name in (self._light_name(stream, index) for index in range(stream + 1)):
                 y = layers.conv(y, f"{name}.conv1", inner)
-                y = nn.relu(layers.conv_norm(y, f"{name}.conv2", f"{name}.bn", inner, 3, groups=inner))
+                y = layers.conv_norm(y, f"{name}.conv2", f"{name}.bn", inner, 3, groups=inner, relu=True)
             gated.append(y * nn.sigmoid(excite(nn.relu(squeeze(global_average(y))))))
         y = layers.conv(sum(gated[1:], gated[0]), "conv3.conv", self.width)
         y = (

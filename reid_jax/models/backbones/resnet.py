@@ -26,12 +26,13 @@ class Block(nn.Module):
     def __call__(self, x: Maps, train: bool) -> Maps:
         layers, y = Layers(self.compute, train), x
         for number, convolution in enumerate(self.convolutions, 1):
-            y = layers.conv(nn.relu(y) if number > 1 else y, f"conv{number}", *convolution)
             if self.ibn == "a" and number == 1:
-                first, second = jnp.split(y, 2, -1)
-                y = jnp.concatenate([layers.instance_norm(first, "bn1.IN"), layers.norm(second, "bn1.BN")], -1)
+                first, second = jnp.split(layers.conv(y, "conv1", *convolution), 2, -1)
+                y = nn.relu(jnp.concatenate([layers.instance_norm(first, "bn1.IN"), layers.norm(second, "bn1.BN")], -1))
             else:
-                y = layers.norm(y, f"bn{number}")
+                y = layers.conv_norm(
+                    y, f"conv{number}", f"bn{number}", *convolution, relu=number < len(self.convolutions)
+                )
         stride = max(stride for _, _, stride, _ in self.convolutions)
         if stride > 1 or x.shape != y.shape:
             x = layers.conv_norm(x, "downsample.0", "downsample.1", y.shape[-1], 1, stride)
@@ -69,8 +70,10 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, images: Maps, train: bool) -> Features:
         layers = Layers(self.compute, train)
-        x = layers.conv(images, "conv1", self.width, 7, 2)
-        x = nn.relu(layers.instance_norm(x, "bn1") if self.ibn == "b" else layers.norm(x, "bn1"))
+        if self.ibn == "b":
+            x = nn.relu(layers.instance_norm(layers.conv(images, "conv1", self.width, 7, 2), "bn1"))
+        else:
+            x = layers.conv_norm(images, "conv1", "bn1", self.width, 7, 2, relu=True)
         x = max_pool(x, padding=0, round_up=True) if self.unpadded_stem_pool else max_pool(x)
         for stage, (depth, stride) in enumerate(zip(self.depths, (1, 2, 2, self.last_stride), strict=True), 1):
             first_non_local = depth - (NON_LOCAL_COUNTS[self.depths][stage - 1] if self.non_local else 0)

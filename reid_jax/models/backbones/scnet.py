@@ -30,7 +30,7 @@ class Block(nn.Module):
                 return average_pool(nn.relu(conv3x3(y, name)), 3, self.stride, padding=1)
             return nn.relu(conv3x3(y, name, self.stride))
 
-        plain, calibrated = (nn.relu(layers.conv_norm(x, f"conv1_{side}", f"bn1_{side}", half)) for side in "ab")
+        plain, calibrated = (layers.conv_norm(x, f"conv1_{side}", f"bn1_{side}", half, relu=True) for side in "ab")
         context = conv3x3(average_pool(calibrated, CALIBRATION_POOL, CALIBRATION_POOL), "scconv.k2", first=1)
         for axis in (1, 2):
             context = context.take(np.arange(x.shape[axis]) * context.shape[axis] // x.shape[axis], axis)
@@ -57,8 +57,8 @@ class SCNet(nn.Module):
     def __call__(self, images: Maps, train: bool) -> Features:
         layers = Layers(self.compute, train)
         if self.v1d:
-            x = nn.relu(layers.conv_norm(images, "conv1.0", "conv1.1", self.width // 2, 3, 2))
-            x = nn.relu(layers.conv_norm(x, "conv1.3", "conv1.4", self.width // 2, 3))
+            x = layers.conv_norm(images, "conv1.0", "conv1.1", self.width // 2, 3, 2, relu=True)
+            x = layers.conv_norm(x, "conv1.3", "conv1.4", self.width // 2, 3, relu=True)
             x = layers.conv_norm(x, "conv1.6", "bn1", self.width, 3)
         else:
             x = layers.conv_norm(images, "conv1", "bn1", self.width, 7, 2)

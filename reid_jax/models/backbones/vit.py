@@ -11,6 +11,7 @@ from einops import rearrange
 from jaxtyping import Array, Float
 
 from reid_jax.errors import ReidError
+from reid_jax.models.attention import attention, padded_for_attention
 from reid_jax.models.backbones.vit_names import with_timm_names
 from reid_jax.models.layers import Compute, Features
 
@@ -19,7 +20,10 @@ LAYER_NORM_EPSILONS = {"plain": 1e-6, "dinov2": 1e-6, "clip": 1e-5}
 
 
 class Block(nn.Module):
+    """Tokens after the first `token_count` are padding."""
+
     heads: int
+    token_count: int
     variant: str
     compute: Compute
 
@@ -36,13 +40,17 @@ class Block(nn.Module):
         def scaled(y: Array, name: str) -> Array:
             return y * self.param(name, nn.initializers.ones, (width,)).astype(dtype) if self.variant == "dinov2" else y
 
-        y = dense(3 * width, "attn.qkv")(norm("norm1")(x))
-        query, key, value = rearrange(y, "b t (part head c) -> part b t head c", part=3, head=self.heads)
-        y = dense(width, "attn.proj")(jax.nn.dot_product_attention(query, key, value).reshape(x.shape))
-        x += scaled(y, "ls1.gamma")
-        y = dense(4 * width, "mlp.fc1")(norm("norm2")(x))
-        y = y * nn.sigmoid(1.702 * y) if self.variant == "clip" else nn.gelu(y, approximate=False)
-        return x + scaled(dense(width, "mlp.fc2")(y), "ls2.gamma")
+        def activation(y: Array) -> Array:
+            return y * nn.sigmoid(1.702 * y) if self.variant == "clip" else nn.gelu(y, approximate=False)
+
+        rows = x.reshape(-1, width)  # With three axes, a GPU turns the tokens over between one layer and the next.
+        y = dense(3 * width, "attn.qkv")(norm("norm1")(rows))
+        query, key, value = (part.reshape(*x.shape[:2], self.heads, -1) for part in jnp.split(y, 3, -1))
+        y = attention(query, key, value, self.token_count).reshape(rows.shape)
+        rows += scaled(dense(width, "attn.proj")(y), "ls1.gamma")
+        y = dense(4 * width, "mlp.fc1")(norm("norm2")(rows))
+        y = jax.checkpoint(activation)(y) if train else activation(y)  # Its gradient would keep three wide arrays.
+        return (rows + scaled(dense(width, "mlp.fc2")(y), "ls2.gamma")).reshape(x.shape)
 
 
 class PatchEmbedding(nn.Module):
@@ -96,9 +104,11 @@ class VisionTransformer(nn.Module):
         x = (x + self.param("pos_embed", SMALL_NORMAL, (1, *x.shape[1:]))).astype(self.compute.dtype)
         if self.variant == "clip":
             x = nn.LayerNorm(epsilon, dtype=self.compute.dtype, name="norm_pre")(x)
+        token_count, x = x.shape[1], padded_for_attention(x, self.width // self.heads)
+        block = partial(self.compute.block(Block), self.heads, token_count, self.variant, self.compute)
         for index in range(self.depth):
-            x = self.compute.block(Block)(self.heads, self.variant, self.compute, name=f"blocks.{index}")(x, train)
-        x = nn.LayerNorm(epsilon, name="norm")(x)
+            x = block(name=f"blocks.{index}")(x, train)
+        x = nn.LayerNorm(epsilon, name="norm")(x[:, :token_count])
         return Features(x[:, len(tokens) :].reshape(patches.shape), x[:, : len(tokens)].mean(1))
 
     @nn.nowrap
