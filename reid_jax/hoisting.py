@@ -20,14 +20,14 @@ def hoisted(
 ) -> tuple[Callable[[Tree], Prepared], Callable[[Prepared, Tree], jax.Array]]:
     """`prepare` and `finish`, such that `finish(prepare(variables), batch)` is `function(variables, batch)`.
 
-    They hold for arrays of the shapes given. What depends on neither argument stays in both, for XLA to fold.
+    The result is one array, and shapes are those given. Work on constants stays in both, for XLA to fold.
     """
     traced, count = jax.make_jaxpr(function)(variables, batch), len(jax.tree.leaves(variables))
     program, weights, inputs = traced.jaxpr, traced.jaxpr.invars[:count], traced.jaxpr.invars[count:]
     from_weights, from_batch, early, late = set(weights), set(inputs), [], []
     for equation in program.eqns:
         operands = _named(equation.invars)
-        if from_batch.intersection(operands):
+        if equation.effects or from_batch.intersection(operands):
             from_batch.update(equation.outvars)
             late.append(equation)
         elif from_weights.intersection(operands):

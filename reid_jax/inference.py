@@ -20,7 +20,7 @@ FEW_IMAGES = 4
 
 
 class Inference:
-    """Holds variables on this process's devices. A few images go singly, and one batch size serves all other counts."""
+    """Holds variables on this process's devices. A few images go one to a device; one batch size serves the rest."""
 
     def __init__(self, variables: Tree, image_pixels: int, device_count: int | None = None) -> None:
         self._variables, self._devices = variables, parallel.Devices.of_this_process(device_count)
@@ -41,7 +41,7 @@ class Inference:
         key = function, options, size
 
         def apply(batch: Tree) -> np.ndarray:
-            parts = [self._programs[key](_filled(batch, start, size)) for start in range(0, _length(batch), size)]
+            parts = [self._programs[key](_filled(batch, start, size)) for start in range(0, _length(batch) or 1, size)]
             return np.concatenate(parts)[: _length(batch)]
 
         with memory.recycling():
@@ -56,9 +56,8 @@ class Inference:
             yield from prefetched(apply, remaining, workers=self._streams) if self._streams else map(apply, remaining)
 
     def _program(self, function: Callable[..., Any], options: tuple, share: Tree) -> Callable[[Tree], np.ndarray]:
-        leaves, structure = jax.tree.flatten((self._variables, share))
-        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        prepare, finish = _compiled(function, options, self._devices, structure, shapes)
+        shapes, structure = jax.tree.flatten(jax.eval_shape(lambda *trees: trees, self._variables, share))
+        prepare, finish = _compiled(function, options, self._devices, structure, tuple(shapes))
         return functools.partial(finish, prepare(self._devices.replicate(self._variables)))
 
 

@@ -181,6 +181,17 @@ def test_hoisting_leaves_only_the_batchs_work():
     assert " exp " not in str(jax.make_jaxpr(finish)(prepared, batch))
 
 
+def test_hoisting_keeps_effects_with_the_batch():
+    def function(weights, batch):
+        total = jax.new_ref(weights)
+        total[...] += batch
+        return total[...]
+
+    prepare, finish = hoisted(function, normal(3), normal(3))
+    prepared = jax.jit(prepare)(normal(3))
+    assert_trees_close([jax.jit(finish)(prepared, normal(3)) for _ in range(2)], [2 * normal(3)] * 2, 1e-6)
+
+
 @pytest.mark.parametrize("device_count", [1, 2])
 def test_models_of_one_architecture_share_programs_but_not_weights(device_count):
     architecture = Architecture("resnet10_narrow")

@@ -97,7 +97,7 @@ def test_labels_stay_text_and_updates_show_at_once(model, tmp_path):
     assert [r["hits"][0]["identity"] for r in index.search(paths)] == list(map(str, people))
     assert index.search([]) == []
 
-    secret = model.embed(paths[:1]).tobytes()
+    secret = model.embed(paths)[0].tobytes()
     assert secret in (tmp_path / "index").read_bytes()
     with pytest.raises(ReidError, match="has no 8, so nothing was removed"):
         index.remove(identities=np.array([7, 8]))

@@ -1,11 +1,14 @@
 """Attention, by cuDNN's fused kernel where it can run. That one never writes the scores to memory."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from reid_jax import runtime
+from reid_jax.models.passes import row_major
 
 Heads = Float[Array, "B T heads c"]
 
@@ -19,10 +22,15 @@ def padded_for_attention(tokens: Float[Array, "B T C"], head_width: int) -> Floa
 
 def attention(query: Heads, key: Heads, value: Heads, token_count: int) -> Heads:
     """Nothing attends to the tokens after the first `token_count`."""
-    length = query.shape[1]
-    mask = np.tile(np.arange(length) < token_count, (1, 1, length, 1)) if length > token_count else None
-    is_fused = _is_fused(query.dtype, query.shape[-1])
-    return jax.nn.dot_product_attention(query, key, value, mask=mask, implementation="cudnn" if is_fused else "xla")
+    lengths = None
+    if query.shape[1] > token_count:  # A mask would cost a gradient of its own.
+        lengths, is_real = jnp.full(len(query), token_count, jnp.int32), np.arange(query.shape[1]) < token_count
+        # This drops the padding's gradients, which cuDNN need not write.
+        key, value = (jnp.where(is_real[:, None, None], heads, 0) for heads in (key, value))
+    kernel: Any = "cudnn" if _is_fused(query.dtype, query.shape[-1]) else "xla"
+    y = jax.nn.dot_product_attention(query, key, value, key_value_seq_lengths=lengths, implementation=kernel)
+    # jax 0.10's GPU compiler fails if it may fuse a transposition of XLA's result into the next product.
+    return row_major(y) if kernel == "xla" else y
 
 
 def _is_fused(dtype: jnp.dtype, head_width: int) -> bool:

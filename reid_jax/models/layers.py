@@ -73,7 +73,7 @@ class Conv(nn.Module):
     kernel_init: nn.initializers.Initializer = nn.initializers.variance_scaling(2.0, "fan_out", "uniform")
 
     @nn.compact
-    def __call__(self, x: Maps, factor: Float[Array, "features"] | None = None) -> Float[Array, "B h w features"]:
+    def __call__(self, x: Maps, *, factor: Float[Array, "features"] | None = None) -> Float[Array, "B h w features"]:
         """A `factor` scales the kernel's outputs."""
         size = (self.size, self.size) if isinstance(self.size, int) else self.size
         padding = self.padding
@@ -113,7 +113,7 @@ class Layers:
             return self.norm(convolution(x), norm, relu=relu)
         # With the factor in the kernel, cuDNN takes the shift, a residual sum and a ReLU into the convolution.
         factor, shift = BatchNorm(self.epsilon, name=norm).affine(features)
-        y = convolution(x, factor) + shift.astype(x.dtype)
+        y = convolution(x, factor=factor) + shift.astype(x.dtype)
         return nn.relu(y) if relu else y
 
     def unit(self, x: Maps, name: str, features: int, *arguments: Any, **options: Any) -> Maps:

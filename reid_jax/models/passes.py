@@ -6,15 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reid_jax.arrays import Maps, Tree
+from reid_jax.arrays import Maps
 from reid_jax.runtime import forms
 
 
 def channel_sums(terms: list[Float[Array, "B ... C"]], first_axis: int = 0) -> list[Float[Array, "C"]]:
-    """In float32 and in one pass. Apart, the CPU would write out each term first."""
-    axes = (
-        (first_axis,) if forms() == "cpu" else range(terms[0].ndim - 1)
-    )  # The CPU vectorises only such a partial pass.
+    """In float32 and in one pass. Apart, the CPU would write out each term first.
+
+    It vectorises only a pass along one axis, so there `first_axis` is summed before the others.
+    """
+    axes = (first_axis,) if forms() == "cpu" else range(terms[0].ndim - 1)
     sums = jax.lax.reduce(
         [term.astype(jnp.float32) for term in terms],
         [np.float32(0)] * len(terms),
@@ -38,10 +39,6 @@ _relu_once = jax.custom_vjp(lambda x: computed_once(jnp.maximum(x, 0)))
 _relu_once.defvjp(lambda x: (_relu_once(x),) * 2, lambda y, outer: (computed_once(jnp.where(y > 0, outer, 0)),))
 
 
-def row_major(gradients: Tree) -> Tree:
-    """The same arrays. Otherwise XLA turns the optimiser's state to cuDNN's layout of kernels, and back."""
-    if forms() != "gpu":
-        return gradients
-    return jax.tree.map(
-        lambda g: jax.lax.optimization_barrier(g.ravel()).reshape(g.shape) if g.ndim == 4 else g, gradients
-    )
+def row_major(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`x` itself. On a GPU, the layout that its maker prefers does not spread to its users."""
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape) if forms() == "gpu" else x

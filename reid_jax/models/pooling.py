@@ -79,7 +79,7 @@ def _maxima_forward(x: Maps, _sides: tuple[int, ...], size: int, stride: int, pa
     require_room(x, (size, size), padding)
     padded = jnp.pad(x, ((0, 0), *padding, (0, 0)), constant_values=-np.inf)
     best, *others = shifts(padded, (size, size), stride, ((0, 0), (0, 0)))
-    position = jnp.zeros_like(best)
+    position = jnp.zeros_like(best, x.dtype if size <= 16 else jnp.float32)  # bfloat16 counts only to 256.
     for number, other in enumerate(others, 1):
         best, position = jnp.maximum(best, other), jnp.where(other > best, number, position)
     return best, computed_once(position)
@@ -92,7 +92,7 @@ def _maxima_backward(
     reach = math.ceil(size / stride)
     edges = ((reach - 1, reach), (reach - 1, reach))
     numbers = np.pad(np.arange(size**2).reshape(size, size), (0, reach * stride - size), constant_values=-1)
-    by_window = rearrange(numbers, "(i p) (j q) -> (i j) p 1 q 1", p=stride, q=stride)[::-1].astype(outer.dtype)
+    by_window = rearrange(numbers, "(i p) (j q) -> (i j) p 1 q 1", p=stride, q=stride)[::-1].astype(position.dtype)
     positions, gradients = (shifts(maps, (reach, reach), 1, edges) for maps in (position, outer))
     cells: Any = sum(
         jnp.where(chosen[:, :, None, :, None] == own, gradient[:, :, None, :, None], 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from PIL import Image
 
 from reid_jax import files, runtime
@@ -119,11 +119,13 @@ class Model:
         return [source.fingerprint(names) for source in self.sources.by_modality.values()]
 
     def _embed(self, batches: Iterable[Inputs], count: int, flip: bool) -> Float[np.ndarray, "N D"]:
-        embeddings = np.empty((count, self.width), np.float32)
+        embeddings, sides = np.zeros((count, self.width), np.float32), (False, True)[: 1 + flip]
+        views = ((inputs, np.full(len(inputs["pixels"]), side)) for inputs in batches for side in sides)
         with progress_bar("embedding", count, delay=2) as bar:
-            for number, rows in enumerate(self._inference.run(_forward, batches, self.network, flip)):
-                embeddings[number * self._batch_size :][: len(rows)] = rows
-                bar.update(len(rows))
+            for number, rows in enumerate(self._inference.run(_forward, views, self.network)):
+                batch, side = divmod(number, len(sides))
+                embeddings[batch * self._batch_size :][: len(rows)] += rows / len(sides)
+                bar.update(0 if side else len(rows))
         return embeddings
 
     def _picture(self, image: ImageLike) -> tuple[Image.Image, str]:
@@ -157,9 +159,10 @@ def _width(network: Network) -> int:
     return network.embedding_width
 
 
-def _forward(network: Network, flip: bool, variables: Tree, inputs: Inputs) -> Float[Array, "B D"]:
-    views = [inputs, mirrored(inputs)] if flip else [inputs]
-    return jax.numpy.mean(jax.numpy.stack([network.embed(variables, view) for view in views]), axis=0)
+def _forward(network: Network, variables: Tree, view: tuple[Inputs, Bool[Array, "B"]]) -> Float[Array, "B D"]:
+    """Mirror images share the program, and so its prepared weights."""
+    inputs, is_mirrored = view
+    return network.embed(variables, jax.lax.cond(is_mirrored[0], mirrored, dict, inputs))
 
 
 def load(

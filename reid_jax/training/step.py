@@ -66,7 +66,9 @@ class TrainStep:
 
         params, centres = current["params"], state["centres"]
         gradients, (metrics, statistics, rival) = jax.grad(loss, (0, 1), has_aux=True)(params, centres)
-        gradients, centre_gradients = parallel.mean_over_devices(row_major(gradients))
+        # Or XLA would turn the optimiser's state to cuDNN's layout of kernels, and back.
+        gradients = jax.tree.map(lambda leaf: row_major(leaf) if leaf.ndim == 4 else leaf, gradients)
+        gradients, centre_gradients = parallel.mean_over_devices(gradients)
 
         rate = settings["learning_rate"]
         params, optimizer_state = self.optimizer.update(params, gradients, state["optimizer"], rate, self.frozen)

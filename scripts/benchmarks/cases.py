@@ -114,14 +114,18 @@ class Cases:
             yield {"collective": kind, "count": count, "MB": size / 1e6}
 
     def h100(self) -> Rows:
-        """Kernels and memory traffic as compiled for an H100, beside the plain forms'. It needs jax[cuda], no GPU."""
+        """Kernels and memory traffic of one batch, as compiled for an H100. It needs jax[cuda], but no GPU."""
         if not _has("jax_plugins"):
             yield {"remark": "jax[cuda] is not installed"}
             return
-        for name, job in itertools.product(self.only or ("resnet50", "vit_base_patch16"), ("training", "embedding")):
-            config = self._config({"batch_size": 64, "model.backbone": name} | MODELS.get(name, {}))
-            fast, plain = (isolated("compiled:for_h100", config, job, is_plain) for is_plain in (False, True))
-            yield {"backbone": name, "work": job} | fast | {f"plain {key}": value for key, value in plain.items()}
+        for name, job in itertools.product(self.only or ("resnet50", *MODELS), ("training", "embedding")):
+            config = self._config(
+                {
+                    "batch_size": 64,
+                }
+                | MODELS.get(name, {"model.backbone": name})
+            )
+            yield {"backbone": name, "work": job} | isolated("compiled:for_h100", config, job)
 
     def cyclegan(self) -> Rows:
         """The CycleGAN step, in pairs of images a second. Target on a GPU: 2× eager PyTorch."""

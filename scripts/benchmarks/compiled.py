@@ -53,16 +53,13 @@ def collectives(config: ConfigDict, device_count: int) -> dict[str, tuple[int, i
     return {kind: (len(sizes), sum(sizes)) for kind, sizes in found.items()}
 
 
-def for_h100(config: ConfigDict, job: str, plain: bool) -> dict[str, float]:
-    """Of "training" or "embedding", with the GPU's fast paths or the `plain` forms.
-
-    Each kernel counts its operands and results whole, whatever it skips or finds in a cache.
-    """
+def for_h100(config: ConfigDict, job: str) -> dict[str, float]:
+    """Of "training" or "embedding". A kernel counts its operands and results whole, whatever it skips or has cached."""
     _without_a_gpu()
     config.precision = "bfloat16"
     gpus = tuple(topologies.get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1").devices)
     with (  # These would ask the device.
-        mock.patch("jax.default_backend", lambda: "plain" if plain else "gpu"),
+        mock.patch("jax.default_backend", lambda: "gpu"),
         mock.patch("reid_jax.runtime.cuda_capability", lambda: 9),
         mock.patch.multiple(
             "jax._src.cudnn.fused_attention_stablehlo",
