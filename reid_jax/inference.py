@@ -46,9 +46,8 @@ class Inference:
 
         with memory.recycling():
             if is_new := key not in self._programs:
-                self._programs[key] = self._program(
-                    function, options, _filled(first, 0, size // len(self._devices.local))
-                )
+                share = _filled(first, 0, size // len(self._devices.local))
+                self._programs[key] = self._program(function, options, share)
             if is_new or is_few:  # Every stream would compile, or a thread would only add its delay.
                 yield apply(first)
             else:
@@ -67,7 +66,10 @@ def _length(batch: Tree) -> int:
 
 def _filled(batch: Tree, start: int, size: int) -> Tree:
     """`size` rows from `start` on, repeated if they are too few."""
-    return jax.tree.map(lambda array: np.resize(array[start : start + size], (size, *array.shape[1:])), batch)
+    rows = jax.tree.map(lambda array: array[start : start + size], batch)
+    if _length(rows) == size:
+        return rows
+    return jax.tree.map(lambda array: np.resize(array, (size, *array.shape[1:])), rows)
 
 
 @functools.cache

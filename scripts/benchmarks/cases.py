@@ -119,12 +119,7 @@ class Cases:
             yield {"remark": "jax[cuda] is not installed"}
             return
         for name, job in itertools.product(self.only or ("resnet50", *MODELS), ("training", "embedding")):
-            config = self._config(
-                {
-                    "batch_size": 64,
-                }
-                | MODELS.get(name, {"model.backbone": name})
-            )
+            config = self._config({"batch_size": 64} | MODELS.get(name, {"model.backbone": name}))
             yield {"backbone": name, "work": job} | isolated("compiled:for_h100", config, job)
 
     def cyclegan(self) -> Rows:
