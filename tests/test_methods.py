@@ -159,7 +159,7 @@ def test_rows_are_the_papers():
 
 def test_capsules_route_as_defined():
     x = RNG.normal(size=(2, 4, 2, 6)).astype(np.float32)
-    lengths, variables = Capsules(3).init_with_output(jax.random.key(0), x, False)
+    lengths, variables = Capsules(3).init_with_output(jax.random.key(0), x)
     params = jax.tree.map(np.float64, variables["params"])
 
     def squash(s):

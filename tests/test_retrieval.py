@@ -34,8 +34,8 @@ def filled(path, model, vectors, cameras):
     return reid_jax.Index(path, model)
 
 
-def test_any_number_of_images_compiles_once(model):
-    model.embed(noise(1))
+def test_two_programs_serve_any_number_of_images(model):
+    model.embed(noise(1)), model.embed(noise(5))
     compiled = []
     jax.monitoring.register_event_duration_secs_listener(listener := lambda event, *_, **__: compiled.append(event))
     assert [model.embed(noise(n)).shape for n in (0, 2, 33, 70)] == [(n, model.width) for n in (0, 2, 33, 70)]
