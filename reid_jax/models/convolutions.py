@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from reid_jax.arrays import Maps, Padding
 from reid_jax.errors import ReidError
-from reid_jax.models.passes import channel_sums
+from reid_jax.models.passes import channel_sums, computed_once
 from reid_jax.models.winograd import suits_winograd, winograd
 from reid_jax.runtime import forms
 
@@ -113,7 +113,7 @@ def _patches(x: Maps, size: np.ndarray, stride: int, padding: np.ndarray) -> Flo
     corners = jnp.moveaxis(jnp.indices(((height - rows) // stride + 1, (width - columns) // stride + 1)), 0, -1)
     # With its channels folded in, each row of a patch is one run of memory.
     runs = jax.lax.gather(
-        padded.reshape(count, height, -1),
+        computed_once(padded).reshape(count, height, -1),
         corners * jnp.array([stride, stride * channels]),
         jax.lax.GatherDimensionNumbers((0, 3, 4), (), (1, 2)),
         (count, rows, columns * channels),
