@@ -13,8 +13,7 @@ from jax.experimental import topologies
 from jax.sharding import SingleDeviceSharding
 from ml_collections import ConfigDict
 
-from benchmarks.data import TRAINING_IDENTITIES
-from benchmarks.ours import set_up
+from benchmarks.ours import reid_task, set_up
 from reid_jax import parallel, runtime
 from reid_jax.hoisting import hoisted
 from reid_jax.inference import ACCELERATOR_IMAGES
@@ -22,7 +21,7 @@ from reid_jax.models.layers import Compute
 from reid_jax.models.network import Network
 from reid_jax.training.starting_point import starting_point
 from reid_jax.training.step import step_settings
-from reid_jax.training.task import build_architecture, build_step
+from reid_jax.training.task import build_architecture
 
 H100 = """
 platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3"
@@ -87,26 +86,20 @@ def _without_a_gpu() -> None:
     jax.devices()  # This loads the CUDA compiler, if it is installed.
 
 
-def _network(config: ConfigDict) -> Network:
-    architecture = build_architecture(config, TRAINING_IDENTITIES)
-    start = starting_point("none", architecture, config.data.height, config.data.width)
-    return Network(architecture, start.preprocessing, Compute(jnp.bfloat16))
-
-
 def _training(config: ConfigDict, devices: parallel.Devices) -> Any:
-    network, count = _network(config), len(devices.local)
-    step, variables = (
-        build_step(config, network.architecture, network.preprocessing),
-        jax.eval_shape(network.initialise, 0),
-    )
-    state = {"model": variables, "optimizer": jax.eval_shape(step.optimizer.init, variables["params"]), "centres": None}
-    batch = {"inputs": network.blank_inputs(config.batch_size), "labels": np.zeros(config.batch_size, np.int32)}
-    shares = jax.tree.map(lambda array: array.reshape(count, -1, *array.shape[1:]), batch)
-    return devices.map_step(step).lower(state, shares, step_settings(0, 0, 0))
+    task, _ = reid_task(config, devices)
+    # Nothing can be put on an absent device, so the batch's shape stands in for it.
+    shape = len(devices.local), config.batch_size // len(devices.local)
+    pixels = jax.ShapeDtypeStruct((*shape, config.data.height, config.data.width, 3), np.uint8)
+    batch = {"inputs": {"pixels": pixels}, "labels": jax.ShapeDtypeStruct(shape, np.int32)}
+    step = task.mapped_step(frozen=False, adversary=None)
+    return step.lower(jax.eval_shape(task.new_state, {}), batch, step_settings(0, 0, 0))
 
 
 def _embedding(config: ConfigDict, device: Any) -> Any:
-    network = _network(config)
+    architecture = build_architecture(config, 0)
+    start = starting_point("none", architecture, config.data.height, config.data.width)
+    network = Network(architecture, start.preprocessing, Compute(jnp.bfloat16))
     variables, batch = jax.eval_shape(network.initialise, 0), network.blank_inputs(ACCELERATOR_IMAGES)
     prepare, finish = hoisted(network.embed, variables, batch)
     return jax.jit(finish, in_shardings=SingleDeviceSharding(device)).lower(jax.eval_shape(prepare, variables), batch)

@@ -39,8 +39,8 @@ def set_up() -> None:
     jax.config.update("jax_enable_compilation_cache", False)
 
 
-def reid_task(config: ConfigDict, device_count: int = 1) -> tuple[ReidTask, parallel.Devices]:
-    data, devices = data_of(config), parallel.Devices.for_batch(config.batch_size, device_count)
+def reid_task(config: ConfigDict, devices: parallel.Devices | None = None) -> tuple[ReidTask, parallel.Devices]:
+    data, devices = data_of(config), devices or parallel.Devices.for_batch(config.batch_size, 1)
     start = starting_point("none", build_architecture(config, 0), config.data.height, config.data.width)
     return ReidTask(config, data, build_sampler(config, data.mixture), start.preprocessing, devices), devices
 
