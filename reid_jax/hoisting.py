@@ -1,7 +1,6 @@
 """Moving whatever depends on the weights alone out of each batch's program.
 
-That is Winograd's kernels, merged groups, batch norm's factors, resampled positions and casts to bfloat16. No layer
-needs to know.
+That is Winograd's kernels, merged groups, batch norm's factors and casts to bfloat16. No layer needs to know.
 """
 
 from collections.abc import Callable

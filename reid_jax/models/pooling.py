@@ -75,7 +75,7 @@ def _maxima(x: Maps, _sides: tuple[int, ...], size: int, stride: int, padding: P
 
 
 def _maxima_forward(x: Maps, _sides: tuple[int, ...], size: int, stride: int, padding: Padding) -> tuple[Maps, Maps]:
-    """Keeps the position of each window's first maximum, which gets all its gradient, as on a GPU."""
+    """Keeps the position of each window's first maximum, which gets all its gradient, as in PyTorch."""
     require_room(x, (size, size), padding)
     padded = jnp.pad(x, ((0, 0), *padding, (0, 0)), constant_values=-np.inf)
     best, *others = shifts(padded, (size, size), stride, ((0, 0), (0, 0)))

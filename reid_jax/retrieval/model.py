@@ -119,7 +119,7 @@ class Model:
         return [source.fingerprint(names) for source in self.sources.by_modality.values()]
 
     def _embed(self, batches: Iterable[Inputs], count: int, flip: bool) -> Float[np.ndarray, "N D"]:
-        embeddings, sides = np.zeros((count, self.width), np.float32), (False, True)[: 1 + flip]
+        embeddings, sides = np.zeros((count, self.width), np.float32), (False, True) if flip else (False,)
         views = ((inputs, np.full(len(inputs["pixels"]), side)) for inputs in batches for side in sides)
         with progress_bar("embedding", count, delay=2) as bar:
             for number, rows in enumerate(self._inference.run(_forward, views, self.network)):
