@@ -35,6 +35,23 @@ def fast_reid_baseline(ibn: bool = False, non_local: bool = False, pooling: str 
     return build_model(config)
 
 
+def fast_reid_method(name: str, class_count: int = 7, ibn: bool = True) -> Any:
+    """Its "sbs" or "mgn", with the settings of its Market-1501 configs."""
+    from fastreid.config import get_cfg
+    from fastreid.modeling import build_model
+
+    config, is_mgn = get_cfg(), name == "mgn"
+    config.MODEL.update(DEVICE="cpu", META_ARCHITECTURE="MGN" if is_mgn else "Baseline")
+    config.MODEL.BACKBONE.update(PRETRAIN=False, WITH_IBN=ibn, WITH_NL=not is_mgn)
+    config.MODEL.HEADS.update(NUM_CLASSES=class_count, WITH_BNNECK=True, POOL_LAYER="GeneralizedMeanPoolingP")
+    config.MODEL.HEADS.update(NECK_FEAT="after", CLS_LAYER="CircleSoftmax", SCALE=64, MARGIN=0.35)
+    config.MODEL.HEADS.EMBEDDING_DIM = 256 if is_mgn else 0
+    config.MODEL.LOSSES.NAME = ("CrossEntropyLoss", "TripletLoss")
+    config.MODEL.LOSSES.CE.EPSILON = 0.1
+    config.MODEL.LOSSES.TRI.update(MARGIN=0.0, HARD_MINING=True)
+    return build_model(config)
+
+
 def peer_of(name: str, size: tuple[int, int], library: str | None = None) -> Any:
     """Another library's network for a backbone, with random weights. It returns [B, D] features."""
     weights, nothing = find_backbone(name).weights or "", torch.nn.Identity()
@@ -49,7 +66,7 @@ def peer_of(name: str, size: tuple[int, int], library: str | None = None) -> Any
         model.features.final_pool, model.output = average, nothing
     elif "timm/" in weights and library != "torchvision":
         timm_name = weights.split("/")[1].partition(".")[0].replace("clip", "clip_quickgelu")
-        model = timm.create_model(timm_name, num_classes=0, **({"img_size": size} if "patch" in name else {}))
+        model = timm.create_model(timm_name, num_classes=0, **({"img_size": size} if "patch" in timm_name else {}))
     else:
         options = {"aux_logits": False, "init_weights": False} if name in ("googlenet", "inception_v3") else {}
         model = torchvision.models.get_model(name, **options)

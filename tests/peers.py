@@ -1,7 +1,7 @@
 """Other libraries' networks, made fit to be oracles."""
 
 import torch
-from peer_networks import fast_reid_baseline, peer_of, timm, torchreid_model, torchvision  # noqa: F401
+from peer_networks import fast_reid_baseline, fast_reid_method, peer_of, timm, torchreid_model, torchvision  # noqa: F401
 
 
 def unsettle(model):

@@ -7,11 +7,14 @@ from ml_collections import ConfigDict
 
 from reid_jax.config.defaults import default_config
 from reid_jax.config.overrides import OPEN_SECTIONS, flatten
+from reid_jax.data.augment import ERASE_FILLS
 from reid_jax.data.images import INTERPOLATIONS
 from reid_jax.data.modalities import MODALITIES
 from reid_jax.errors import ReidError, unknown
 from reid_jax.models.backbones import BACKBONES, find_backbone
 from reid_jax.models.network import NECKS, POOLINGS
+from reid_jax.models.options import check_options
+from reid_jax.models.variants import VARIANTS
 from reid_jax.runtime.hardware import PRECISIONS
 
 CHOICES = {
@@ -19,6 +22,9 @@ CHOICES = {
     "model.neck": NECKS,
     "model.head": ("linear", "circle", "arcface", "pcb", "reidcaps"),
     "data.interpolation": ("default", *INTERPOLATIONS),
+    "data.normalisation": ("default", "half"),
+    "augment.erase_with": ERASE_FILLS,
+    "model.variant": tuple(VARIANTS),
     "model.ibn": ("none", "a", "b"),
     "optimizer.name": ("adam", "adamw", "sgd"),
     "schedule.decay": ("cosine", "steps"),
@@ -33,6 +39,9 @@ RANGES = {
     "data.width": (8, 4096),
     "model.last_stride": (1, 2),
     "model.parts": (1, 64),
+    "model.neck_width": (1, 2**16),
+    "loss.memory.temperature": (1e-3, 100),
+    "sampler.steps_per_epoch": (0, 10**6),
     "loss.identity.margin": (0, 1.5),
     "augment.pad": (0, 1024),
     "augment.hue": (0, 0.5),
@@ -44,6 +53,7 @@ RANGES = {
     "discriminator.pool": (0, 10_000),
     **dict.fromkeys(("generator.width", "discriminator.width", "classifier.width", "classifier.hidden"), (1, 4096)),
     **dict.fromkeys(("loss.identity.smoothing", "schedule.warmup_start", "model.mixstyle"), (0, 1)),
+    **dict.fromkeys(("loss.memory.momentum", "schedule.floor", "augment.auto_augment"), (0, 1)),
     **{f"augment.{name}": (0, 1) for name in ("flip", "zoom", "erase", "brightness", "contrast", "saturation")},
 }
 
@@ -104,6 +114,10 @@ def _reid_conflicts(config: ConfigDict) -> Iterator[str]:
         yield "schedule.milestones must be whole epochs, like 40,70."
     if schedule.milestones and schedule.decay != "steps":
         yield "schedule.milestones has no effect unless schedule.decay is 'steps'. Change one of them."
+    if (schedule.steady_epochs or schedule.floor) and schedule.decay != "cosine":
+        yield "schedule.steady_epochs and schedule.floor have no effect unless schedule.decay is 'cosine'."
+    if config.augment.auto_augment and {"edges", "keypoints"} & set(model.modalities):
+        yield "augment.auto_augment would turn the images but not their edges or keypoints. Set it to 0."
     if validation.held_out and not validation.every_epochs:
         yield "validation.held_out has no use while validation.every_epochs is 0. Set that too."
 
@@ -118,7 +132,8 @@ def _model_conflicts(model: ConfigDict) -> Iterator[str]:
     for modality in model.modalities:
         if modality not in MODALITIES:
             raise unknown("modality", str(modality), MODALITIES)
-    backbone = find_backbone(model.backbone)
+    backbone = VARIANTS[model.variant](find_backbone(model.backbone), model.options)
+    check_options(model.backbone, backbone, model.options)
     defaults = default_config().model
     all_options = {option for listed in BACKBONES.values() for option in listed.options}
     # Recipes set last_stride whatever their backbone, so it is let pass.
@@ -127,6 +142,15 @@ def _model_conflicts(model: ConfigDict) -> Iterator[str]:
             yield f"{model.backbone} has no model.{option}."
 
     image_count = sum(modality != "keypoints" for modality in model.modalities)
+    if backbone.parts or backbone.pooling:
+        subject = model.backbone if model.variant == "none" else f"model.variant '{model.variant}'"
+        is_late_fusion = len(model.modalities) > 1 and (not model.modality_weights or "keypoints" in model.modalities)
+        if model.pooling != "default" or model.neck not in ("bnneck", "none") or model.head in ("pcb", "reidcaps"):
+            yield f"{subject} makes its own parts. It needs the default pooling, and no dense neck, pcb or reidcaps."
+        if is_late_fusion and not backbone.side_inputs.count("keypoints"):
+            yield f"{subject} makes its own parts, which late fusion would mix up. Give it one modality."
+    if model.variant == "transreid" and backbone.parts and model.neck != "none":
+        yield "TransReID tests before its BNNecks, which come with its classifiers. Set model.neck to 'none'."
     if not image_count:
         yield "model.modalities needs one of rgb, grey and edges."
     if "keypoints" in backbone.side_inputs and "keypoints" not in model.modalities:

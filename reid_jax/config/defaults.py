@@ -40,6 +40,7 @@ def _reid() -> dict[str, Any]:
             "height": 256,
             "width": 128,
             "interpolation": "default",  # "bilinear", "bicubic", or "default": that of the starting weights.
+            "normalisation": "default",  # That of the starting weights, or "half": a mean and deviation of 0.5.
             # These two are read only if model.modalities names them.
             "edges": "sobel",  # Or "forest", which downloads OpenCV's model; a copy of that; or a folder of maps.
             "keypoints": "",  # "rtmpose", which downloads it; an RTMPose .onnx; OpenPose's folder; or a COCO .json.
@@ -47,12 +48,15 @@ def _reid() -> dict[str, Any]:
         "sampler": {
             "images_per_identity": 4,  # K of a P×K batch. 0 shuffles images without regard to identity.
             "balance_sources": False,  # Each training dataset fills an equal share of every batch.
+            "steps_per_epoch": 0,  # With 0, an epoch goes through the training images about once.
         },
         "augment": {
             "flip": 0.5,  # Probability.
             "zoom": 0.0,  # Probability of enlarging by an eighth and cropping back.
             "pad": 10,  # Pixels of black border before a random crop.
             "erase": 0.5,  # Probability of random erasing.
+            "erase_with": "default",  # The strong baseline's colour. Or the "mean" colour, or "noise".
+            "auto_augment": 0.0,  # Probability of AutoAugment's ImageNet policy.
             "brightness": 0.0,  # These three factors are drawn within this much of 1.
             "contrast": 0.0,
             "saturation": 0.0,
@@ -62,6 +66,8 @@ def _reid() -> dict[str, Any]:
             "backbone": "resnet50",  # Or your own, as FILE.py:NAME.
             # "default" (the backbone's published weights), "none", a hub name, a file or a model folder.
             "weights": "default",
+            "variant": "none",  # "transreid" for a ViT, or "mgn" for a ResNet.
+            "options": {},  # Of the backbone and its variant, such as a ViT's patch_stride. See docs/models.md.
             "last_stride": 1,  # For ResNets and DenseNets. The published classifiers have 2.
             "ibn": "none",  # For ResNets, as are the next three. Instance normalisation as in IBN-Net: "a" or "b".
             "mixstyle": 0.0,  # Probability, for a batch, of mixing styles after the first two stages.
@@ -73,13 +79,17 @@ def _reid() -> dict[str, Any]:
             # "average", "gem", "max+average", "stripes", or "default": the backbone's token, else the average.
             "pooling": "default",
             "parts": 4,  # How many stripes.
-            "neck": "bnneck",  # Or "dense" (512 wide, with batch norm and ReLU), or "none".
+            "neck": "bnneck",  # Or "linear" (a layer, then batch norm), "dense" (that and a ReLU), or "none".
+            "neck_width": 512,  # Of the linear and dense necks.
             "head": "linear",  # The classifier. Or "circle", "arcface", "pcb" or "reidcaps".
+            "flip": False,  # An embedding is the sum of the image's and its mirror image's.
         },
         "loss": {  # A weight of 0 leaves a loss out.
             # `scale` and `margin` are for the circle and arcface heads.
             "identity": {"weight": 1.0, "smoothing": 0.1, "scale": 64.0, "margin": 0.35},
-            "triplet": {"weight": 1.0, "margin": 0.3},
+            # `soft` puts a softplus in place of the hinge. `after_neck` takes the embedding, not the pooled feature.
+            "triplet": {"weight": 1.0, "margin": 0.3, "soft": False, "after_neck": False},
+            "memory": {"weight": 0.0, "temperature": 0.05, "momentum": 0.2},  # PCL-CLIP's memory of centroids.
             "centre": {"weight": 0.0, "learning_rate": 0.5},  # The centres have their own plain SGD.
             "capsule": {"weight": 0.0},  # Adds ReIDCaps's capsule layers, and their margin loss. They never decay.
             "clothes": {"weight": 0.0, "after_epochs": 25},  # The clothes-adversarial loss, CAL.
@@ -93,8 +103,9 @@ def _reid() -> dict[str, Any]:
             "learning_rate": 3.5e-4,
             "weight_decay": 5e-4,
             "momentum": 0.9,  # Adam's β1.
-            "rate_scale": {"backbone": 1.0, "head": 1.0},  # The head is all but the backbone.
-            "layer_decay": 1.0,  # Each block has this share of the next one's rate. Bundled CNNs ignore it.
+            "rate_scale": {"backbone": 1.0, "head": 1.0, "bias": 1.0},  # The head is all but the backbone.
+            "layer_decay": 1.0,  # Each block has this share of the next one's rate. CNNs before ConvNeXt ignore it.
+            "frozen_layers": 0,  # So many of the backbone's first layers never learn: the stem, then each block.
             "freeze_backbone_epochs": 0,
             "average_from_epoch": 0,  # From 1: the model is the mean of all steps from this epoch on.
         },
@@ -102,6 +113,8 @@ def _reid() -> dict[str, Any]:
             "warmup_epochs": 0,
             "warmup_start": 0.01,  # Fraction of the learning rate.
             "decay": "cosine",  # Or "steps", under which the rate changes only between epochs.
+            "steady_epochs": 0,  # For "cosine": it begins after this epoch, or else after the warm-up.
+            "floor": 0.0,  # For "cosine": the fraction of the learning rate that it ends at.
             "milestones": (),  # For "steps": epochs at which the rate is multiplied by `factor`.
             "factor": 0.1,
         },

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from reid_jax.errors import ReidError, unknown
 from reid_jax.utils.user_code import is_reference, split
 
-OPEN_SECTIONS = ("loss.custom.options.", "method.options.")  # Their keys are the user's own.
+OPEN_SECTIONS = ("loss.custom.options.", "method.options.", "model.options.")  # Their keys are not fixed.
 NUMBER_LISTS = ("schedule.milestones", "model.modality_weights")
 
 
@@ -33,7 +33,7 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> None:
         if key.startswith(OPEN_SECTIONS) and config.task == "reid":
             owner, _, name = key.partition(".options.")
             with config.unlocked(), config.ignore_type():
-                config[owner].options[name] = _literal(value)
+                config[owner].options[name] = literal(value)
             continue
         if key not in current:
             # The right name in the wrong section is as common as a typo.
@@ -67,7 +67,7 @@ _KINDS = {
 }
 
 
-def _literal(value: Any) -> Any:
+def literal(value: Any) -> Any:
     """Text as the Python value that it spells, if it spells one."""
     if isinstance(value, str):
         with contextlib.suppress(ValueError, SyntaxError):

@@ -13,6 +13,7 @@ from reid_jax.data.modalities import grey, mirrored, visible
 
 ERASE_AREA = (0.02, 0.4)
 ERASE_ASPECT = (0.3, 1 / 0.3)
+ERASE_FILLS = ("default", "mean", "noise")
 ERASE_TRIES = 100
 ZOOM = 1.125
 
@@ -30,6 +31,7 @@ class Augmentation:
         brightness: It is scaled by a factor within this much of 1. So are `contrast` and `saturation`.
         hue: Hue turns by up to this fraction of the circle.
         erase: Probability of a rectangle in `erase_colour`.
+        erase_noise: The deviation, for each channel, of noise that is added to the rectangle.
     """
 
     flip: float = 0.0
@@ -41,6 +43,7 @@ class Augmentation:
     hue: float = 0.0
     erase: float = 0.0
     erase_colour: tuple[float, ...] = (0.0, 0.0, 0.0)
+    erase_noise: tuple[float, ...] | None = None
 
     def __call__(self, key: PRNGKeyArray, inputs: Inputs) -> Inputs:
         # One draw for everything: each call to the generator is slow to compile.
@@ -65,6 +68,9 @@ class Augmentation:
         if self.erase:
             erased = _rectangle(height, width, draws[8:10], draws[10:]) & (draws[7] < self.erase)
             fills = {"pixels": jnp.array(self.erase_colour), "edges": jnp.zeros(())}
+            if self.erase_noise:
+                noise = jax.random.normal(jax.random.fold_in(key, 2), (height, width, 3))
+                fills["pixels"] += noise * jnp.array(self.erase_noise)
             images = {name: jnp.where(erased[..., None], fills[name], image) for name, image in images.items()}
         return images if keypoints is None else images | {"keypoints": keypoints}
 

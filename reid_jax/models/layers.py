@@ -144,10 +144,13 @@ class Layers:
         """A convolution `name`.conv, a batch norm `name`.bn and a ReLU."""
         return self.conv_norm(x, f"{name}.conv", f"{name}.bn", features, *arguments, relu=True, **options)
 
-    def dense_unit(self, x: Float[Array, "B C"], name: str, features: int) -> Float[Array, "B features"]:
+    def dense_unit(
+        self, x: Float[Array, "B C"], name: str, features: int, relu: bool = True
+    ) -> Float[Array, "B features"]:
         """A linear layer `name`.0, a batch norm `name`.1 and a ReLU, in float32."""
         dense = nn.Dense(features, kernel_init=nn.initializers.normal(0.01), name=f"{name}.0")
-        return nn.relu(self.norm(dense(x.astype(jnp.float32)), f"{name}.1"))
+        y = self.norm(dense(x.astype(jnp.float32)), f"{name}.1")
+        return nn.relu(y) if relu else y
 
 
 def unit_length(x: Float[Array, "... D"]) -> Float[Array, "... D"]:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import NamedTuple, cast
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -15,22 +15,22 @@ from jaxtyping import Array, Float, Real
 from reid_jax.arrays import Inputs, Tree
 from reid_jax.data.images import Resize
 from reid_jax.data.labels import UNKNOWN
-from reid_jax.data.modalities import blank_inputs, image_of
+from reid_jax.data.modalities import blank_inputs, image_of, mirrored
 from reid_jax.errors import ReidError
-from reid_jax.models.backbones import find_backbone
+from reid_jax.models.backbones import Backbone, find_backbone
 from reid_jax.models.fusion import LateFusion
 from reid_jax.models.heads import Head
 from reid_jax.models.layers import Compute, Features, Layers, unit_length
 from reid_jax.models.pooling import GeneralisedMean, stripes
+from reid_jax.models.variants import VARIANTS
 from reid_jax.ops.pooling import global_average
 from reid_jax.runtime.hardware import CompilerOptions, compiler_options, compute_dtype, on_cpu
 from reid_jax.utils import user_code
 
 POOLINGS = ("default", "average", "gem", "max+average", "stripes")
-NECKS = ("bnneck", "dense", "none")
+NECKS = ("bnneck", "dense", "linear", "none")
 # The name prefixes of the top-level modules that an embedding needs. Any other module is a head.
 EMBEDDING_MODULES = ("backbone", "pooling", "keypoints", "neck")
-DENSE_NECK_WIDTH = 512
 KEYPOINT_WIDTHS = (128, 256)
 
 
@@ -73,6 +73,15 @@ class Architecture:
     modalities: tuple[str, ...] = ("rgb",)
     modality_weights: tuple[float, ...] = ()
     cameras: tuple[str, ...] = ()  # Those of training, for a backbone that takes the camera.
+    variant: str = "none"
+    options: tuple[tuple[str, Any], ...] = ()  # The backbone's own, by name.
+    neck_width: int = 512
+    flip: bool = False
+
+    @property
+    def definition(self) -> Backbone:
+        """The backbone, as its variant has changed it."""
+        return VARIANTS[self.variant](find_backbone(self.backbone), dict(self.options))
 
     @property
     def image_modalities(self) -> tuple[str, ...]:
@@ -80,23 +89,32 @@ class Architecture:
 
     @property
     def side_inputs(self) -> tuple[str, ...]:
-        return find_backbone(self.backbone).side_inputs
+        return self.definition.side_inputs
 
     def dtype(self, precision: str, train: bool) -> jnp.dtype:
         """The dtype that the backbone computes in. "auto" avoids bfloat16 where it could be inexact or slow."""
-        may_be_inexact = not train and find_backbone(self.backbone).embeds_in_float32
+        may_be_inexact = not train and self.definition.embeds_in_float32
         may_be_slow = on_cpu() and user_code.is_reference(self.backbone)  # Only our own layers are tuned for it.
         return compute_dtype("float32" if precision == "auto" and (may_be_inexact or may_be_slow) else precision)
 
     def build_backbone(self, compute: Compute) -> nn.Module:
-        backbone = find_backbone(self.backbone)
-        options = {name: getattr(self, name) for name in backbone.options}
+        backbone = self.definition
+        options = {name: getattr(self, name) for name in backbone.options} | dict(self.options)
         if "camera" in backbone.side_inputs:
             options["camera_count"] = len(self.cameras)
         build = functools.partial(backbone.build, compute=compute, **options)
         if len(self.image_modalities) > 1 and not self.modality_weights:
             return LateFusion(build, self.image_modalities, name="backbone")
         return build(name="backbone")
+
+
+def option_pairs(options: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    """A backbone's options in a form that can be hashed, as `Architecture` holds them."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+    return frozen(sorted(options.items()))
 
 
 class Outputs(NamedTuple):
@@ -153,7 +171,9 @@ class Network(nn.Module):
         if architecture.neck == "bnneck":
             embedding = layers.norm(pooled, "neck", use_bias=False)
         elif architecture.neck == "dense":
-            embedding = pooled = layers.dense_unit(pooled, "neck", DENSE_NECK_WIDTH)
+            embedding = pooled = layers.dense_unit(pooled, "neck", architecture.neck_width)
+        elif architecture.neck == "linear":
+            embedding = layers.dense_unit(pooled, "neck", architecture.neck_width, relu=False)
 
         extras: dict[str, Array] = {}
         for name, build in self.heads:
@@ -169,6 +189,8 @@ class Network(nn.Module):
     @nn.nowrap
     def _pool(self, features: Features) -> Float[Array, "B D"]:
         match self.architecture.pooling:
+            case "default" if own_pooling := self.architecture.definition.pooling:
+                return own_pooling(name="pooling")(features)
             case "gem":
                 return GeneralisedMean(name="pooling")(features.map)
             case "max+average":
@@ -191,7 +213,9 @@ class Network(nn.Module):
 
     @nn.nowrap
     def embed(self, variables: Tree, inputs: Inputs) -> Float[Array, "B D"]:
-        return cast(Outputs, self.apply(variables, inputs)).embedding
+        views = [inputs, mirrored(inputs)] if self.architecture.flip else [inputs]
+        first, *others = (cast(Outputs, self.apply(variables, view)).embedding for view in views)
+        return sum(others, first)
 
     @property
     def compiler_options(self) -> CompilerOptions:

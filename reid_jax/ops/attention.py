@@ -41,6 +41,14 @@ def attention(query: Heads, key: Heads, value: Heads, token_count: int) -> Heads
     return row_major(y) if kernel == "xla" else y
 
 
+def biased_attention(
+    query: Float[Array, "... T c"], key: Float[Array, "... T c"], value: Float[Array, "... T c"], bias: Array
+) -> Float[Array, "... T c"]:
+    """Attention among a few tokens, such as a window's. `bias` is added to the [..., T, T] scores."""
+    scores = float32_product("...qc,...kc->...qk", query, key) * query.shape[-1] ** -0.5 + bias
+    return jax.nn.softmax(scores).astype(value.dtype) @ value
+
+
 def _in_bfloat16(query: Heads, key: Heads, value: Heads) -> Heads:
     """Attention for a CPU. The softmax divides after the last product, where there are fewer values to divide."""
     scores = float32_product("bqhc,bkhc->bhqk", query, key) * query.shape[-1] ** -0.5

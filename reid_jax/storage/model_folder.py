@@ -8,11 +8,11 @@ from typing import Any
 from reid_jax.arrays import Tree
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.errors import ReidError, some_of
-from reid_jax.models.network import Architecture, Preprocessing
+from reid_jax.models.network import Architecture, Preprocessing, option_pairs
 from reid_jax.storage import checkpoints, migrations
 from reid_jax.utils import files, user_code
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 BACKBONE_FILE, CALIBRATION_FILE = "backbone.py", "calibration.json"
 
 
@@ -68,6 +68,7 @@ class ModelFolder:
         settings = migrations.current_architecture(self.section("architecture"))
         if reference := self._own_backbone(settings):
             settings["backbone"] = user_code.trusted(reference, self.path)
+        settings["options"] = option_pairs(dict(settings.get("options", ())))
         return Architecture(**settings)
 
     def trust(self) -> None:

@@ -1,7 +1,7 @@
 """The weights that a run starts from: none, published ones, or another model's."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from reid_jax.models.backbones import Backbone, find_backbone
 from reid_jax.models.conversion import adapted, from_state_dict, part_of, to_state_dict
 from reid_jax.models.layers import Compute
 from reid_jax.models.network import Architecture, Network, Preprocessing
+from reid_jax.models.options import TRAINING_ONLY, default_of
 from reid_jax.storage.model_folder import ModelFolder
 from reid_jax.storage.weight_files import read_weights
 
@@ -30,7 +31,7 @@ class StartingPoint:
 
 
 def starting_point(weights: str, architecture: Architecture, height: int, width: int) -> StartingPoint:
-    backbone = find_backbone(architecture.backbone)
+    backbone = architecture.definition
     preprocessing = stated_preprocessing(backbone, height, width, {}, weights)
     template = jax.eval_shape(Network(architecture, preprocessing).initialise, 0)
     if weights == "none":
@@ -48,6 +49,9 @@ def starting_point(weights: str, architecture: Architecture, height: int, width:
         if not len(trained_on.origin):
             trained_on = TrainedOn.unknown()
         tensors = to_state_dict(part_of(stored, "backbone"))
+        if backbone.camera_tensor in tensors:
+            rows = tensors[backbone.camera_tensor]
+            tensors[backbone.camera_tensor] = _for_cameras(rows, folder.architecture().cameras, architecture.cameras)
         source_size = source.height, source.width
         preprocessing = dataclasses.replace(source, height=height, width=width)
         for module in template["params"].keys() - {"backbone"}:
@@ -94,21 +98,27 @@ def untrained_model(
     """A backbone as it is, whose embedding is the pooled feature of the RGB image."""
     if weights == "none":
         raise ReidError("Without training, a model needs weights, and they are 'none'.")
-    architecture = dataclasses.replace(
-        architecture, pooling="default", neck="none", modalities=("rgb",), modality_weights=()
-    )
+    plain: Any = {"pooling": "default", "neck": "none", "modalities": ("rgb",), "modality_weights": ()}
+    if architecture.variant != "none":  # Its new layers would be random.
+        plain |= {"variant": "none", "options": (), "cameras": ()}
+    architecture = dataclasses.replace(architecture, **plain)
     return architecture, starting_point(weights, architecture, height, width)
 
 
 def _refuse_other_backbone(weights: str, theirs: Architecture, ours: Architecture) -> None:
     if theirs.backbone != ours.backbone:
         raise ReidError(f"{weights} is a {theirs.backbone}, not a {ours.backbone}. Set model.backbone to that.")
-    if theirs.cameras != ours.cameras:
+    if theirs.variant not in ("none", ours.variant):
+        raise ReidError(f"{weights} has model.variant {theirs.variant!r}. Set the same.")
+    for option, value in theirs.options:
+        if option not in TRAINING_ONLY and value != dict(ours.options).get(option, default_of(ours.definition, option)):
+            raise ReidError(f"{weights} has model.options.{option} {value!r}. Set the same.")
+    if theirs.cameras != ours.cameras and not ours.definition.camera_tensor:
         raise ReidError(f"{weights} has weights for other cameras than these data have. Start from other weights.")
-    # A plain backbone can gain instance norms or branches, but not lose them.
+    # A plain backbone can gain instance norms, blocks or branches, but not lose them.
     must_match = {
         "ibn": theirs.ibn != "none",
-        "non_local": True,
+        "non_local": theirs.non_local,
         "unpadded_stem_pool": True,
         "image_modalities": len(theirs.image_modalities) > 1,
     }
@@ -116,6 +126,11 @@ def _refuse_other_backbone(weights: str, theirs: Architecture, ours: Architectur
         value = getattr(theirs, option)
         if is_required and value != getattr(ours, option):
             raise ReidError(f"{weights} has model.{option.removeprefix('image_')} {value!r}. Set the same.")
+
+
+def _for_cameras(rows: np.ndarray, old: Sequence[str], new: Sequence[str]) -> np.ndarray:
+    """A known camera keeps its row, and a new one starts from the mean of all."""
+    return np.array([rows[old.index(camera)] if camera in old else rows.mean(0) for camera in new])
 
 
 def _shapes(variables: Tree) -> Tree:

@@ -1,4 +1,4 @@
-"""Reading what `torch.save` wrote, without PyTorch. A file may name nothing but tensors and plain values.
+"""Reading what `torch.save` wrote, without PyTorch. A file may name only tensors, plain values and layers.
 
 Since PyTorch 1.6 it is a zip of one pickle and a file for each storage. Before that it was five pickles (three of
 header, the object, and its storages' keys) and then each storage's length and bytes.
@@ -9,13 +9,14 @@ import dataclasses
 import math
 import pickle
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import jax.numpy as jnp
 import numpy as np
 
 MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
+MOST_LAYERS = 100_000
 STORAGE_TYPES: dict[str, Any] = {
     **{"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2", "BFloat16Storage": jnp.bfloat16},
     **{"LongStorage": "<i8", "IntStorage": "<i4", "ShortStorage": "<i2", "CharStorage": "i1"},
@@ -27,8 +28,10 @@ SKIPPED = (
     *("torch.Size", "torch.device", "torch.Tensor", "torch.nn.parameter.Parameter"),
     *("torch.float16", "torch.float32", "torch.float64", "torch.bfloat16", "torch.bool"),
     *("torch.int8", "torch.int16", "torch.int32", "torch.int64", "torch.uint8"),
-    *("__builtin__.set", "builtins.set"),
+    *("__builtin__.set", "builtins.set", "torch.nn.backends.thnn._get_thnn_function_backend"),
 )
+# Where the classes of a whole saved network come from. The second is reid-strong-baseline's, which may save one.
+LAYER_MODULES = ("torch.nn.modules.", "modeling.", "torch.nn.parallel.")
 
 
 @dataclasses.dataclass
@@ -56,10 +59,11 @@ class Tensor:
 
 
 def read(file: IO[bytes]) -> Any:
-    """The saved object, with a `Tensor` for each tensor."""
+    """The saved object, with a `Tensor` for each tensor. A whole network becomes its state dict."""
     is_zip = file.read(2) == b"PK"
     file.seek(0)
-    return _read_zip(file) if is_zip else _read_pickles(file)
+    saved = _read_zip(file) if is_zip else _read_pickles(file)
+    return Layer.state_dict(saved, iter(range(MOST_LAYERS))) if isinstance(saved, Layer) else saved
 
 
 def _read_zip(file: IO[bytes]) -> Any:
@@ -92,6 +96,23 @@ class _Skipped:
         pass
 
 
+class Layer:
+    """Stands in for a saved `torch.nn.Module`. It holds its attributes, and none of its code."""
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self.attributes = attributes
+
+    def state_dict(self, budget: Iterator[int], prefix: str = "") -> dict[str, Tensor]:
+        """Each layer takes an item of `budget`, since a small file can hold the same layer very many times."""
+        next(budget)
+        own = self.attributes["_parameters"] | self.attributes["_buffers"]
+        tensors = {prefix + name: tensor for name, tensor in own.items() if tensor is not None}
+        for name, layer in self.attributes["_modules"].items():
+            if layer is not None:
+                tensors |= Layer.state_dict(layer, budget, f"{prefix}{name}.")
+        return tensors
+
+
 class _Unpickler(pickle.Unpickler):
     def __init__(self, file: IO[bytes], storages: dict[str, _Storage]) -> None:
         super().__init__(file, encoding="latin1")  # Python 2's files need it.
@@ -101,6 +122,8 @@ class _Unpickler(pickle.Unpickler):
         """A harmless substitute for what the pickle names. Each function is new, as a pickle can set its attributes."""
         if module in ("torch", "torch.cuda") and name in STORAGE_TYPES:
             return name
+        if module.startswith(LAYER_MODULES):
+            return type("Layer", (Layer,), {})
         match f"{module}.{name}":
             case "collections.OrderedDict":
                 return collections.OrderedDict
@@ -116,7 +139,9 @@ class _Unpickler(pickle.Unpickler):
                 return lambda *_: _Skipped()
         raise pickle.UnpicklingError(f"it names {module}.{name}")
 
-    def persistent_load(self, reference: Any) -> _Storage:
+    def persistent_load(self, reference: Any) -> Any:
+        if reference[0] == "module":  # Before 1.6, a layer's class came with its source text.
+            return reference[1]
         _, storage_type, key, _device, _length, *view = reference
         if any(view):
             raise pickle.UnpicklingError("one of its storages is a view of another")

@@ -16,6 +16,7 @@ from reid_jax.utils import downloads, files
 TORCH_FILE = re.compile(r"\.(pth|pyth|pt|bin|tar(-\d+)?)$")  # torchreid appends the epoch.
 HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:/([\w.-]+))?")
 HUB_PREFIX = "hf:"
+WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # What DataParallel and torch.compile put before every name.
 
 
 def read_weights(source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -31,7 +32,7 @@ def read_weights(source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     is_described = path.name in ("model.safetensors", "pytorch_model.bin") and config.exists()
     stated = files.read_json(config).get("pretrained_cfg", {}) if is_described else {}
     state_dict = {
-        name.removeprefix("module."): tensor.astype(np.float32, copy=False)
+        WRAPPERS.sub("", name): tensor.astype(np.float32, copy=False)
         for name, tensor in tensors.items()
         if not name.endswith("num_batches_tracked")
     }

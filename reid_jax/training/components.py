@@ -16,7 +16,7 @@ from reid_jax.data.samplers import BalancedSampler, Sampler, sampler_for
 from reid_jax.errors import ReidError
 from reid_jax.models.backbones import IMAGENET_MEAN, find_backbone
 from reid_jax.models.layers import Compute
-from reid_jax.models.network import Architecture, Network, Preprocessing
+from reid_jax.models.network import Architecture, Network, Preprocessing, option_pairs
 from reid_jax.runtime import parallel
 from reid_jax.training.method import Method
 from reid_jax.training.optimizers import Optimizer
@@ -55,11 +55,14 @@ def build_architecture(config: ConfigDict, mixture: Mixture | None = None) -> Ar
     if user_code.is_reference(config.model.backbone):
         user_code.load(config.model.backbone)  # First from the user's own file, which errors should point to.
         settings["backbone"] = user_code.trust(config.model.backbone)
-    if mixture and "camera" in find_backbone(settings["backbone"]).side_inputs:
-        settings["cameras"] = tuple(filter(None, np.unique(mixture.camera_keys()).tolist()))
-        if not settings["cameras"]:
-            raise ReidError(f"{config.model.backbone} takes the camera, and no training image has one.")
-    return Architecture(**settings)
+    architecture = Architecture(**settings | {"options": option_pairs(config.model.options)})
+    if mixture and "camera" in architecture.side_inputs:
+        cameras = tuple(filter(None, np.unique(mixture.camera_keys()).tolist()))
+        if not cameras:
+            cure = " Set model.options.camera_weight=0." if architecture.variant == "transreid" else ""
+            raise ReidError(f"{config.model.backbone} takes the camera, and no training image has one.{cure}")
+        return dataclasses.replace(architecture, cameras=cameras)
+    return architecture
 
 
 def own_code(config: ConfigDict) -> dict[str, str]:
@@ -73,23 +76,33 @@ def build_step(
 ) -> TrainStep:
     compute = Compute(architecture.dtype(config.precision, train=True), parallel.AXIS, config.run.rematerialise)
     network = Network(architecture, preprocessing, compute, tuple(method.heads.items()))
-
-    # The strong baseline erases with ImageNet's mean, but writes it after normalisation.
-    erase_colour = 255 * (np.array(preprocessing.mean) + np.array(preprocessing.std) * IMAGENET_MEAN)
-    augmentation = Augmentation(**config.augment, erase_colour=tuple(erase_colour.tolist()))
+    augmentation = build_augmentation(config, preprocessing)
     return TrainStep(network, augmentation, method.terms, build_optimizer(config, method.undecayed))
 
 
+def build_augmentation(config: ConfigDict, preprocessing: Preprocessing) -> Augmentation:
+    """The part that runs on the device."""
+    settings = config.augment.to_dict()
+    del settings["auto_augment"]
+    fill = settings.pop("erase_with")
+    mean, std = np.array(preprocessing.mean), np.array(preprocessing.std)
+    # The strong baseline erases with ImageNet's mean, but writes it after normalisation.
+    colour = 255 * (mean + std * IMAGENET_MEAN if fill == "default" else mean)
+    noise = tuple((255 * std).tolist()) if fill == "noise" else None
+    return Augmentation(**settings, erase_colour=tuple(colour.tolist()), erase_noise=noise)
+
+
 def build_optimizer(config: ConfigDict, undecayed: tuple[str, ...] = ()) -> Optimizer:
-    settings, backbone = config.optimizer, config.model.backbone
-    # The bundled convolutional networks train all their layers at one rate.
-    has_layer_decay = user_code.is_reference(backbone) or not find_backbone(backbone).convolves
+    settings = config.optimizer
+    has_layer_decay = find_backbone(config.model.backbone).has_layer_decay
     return Optimizer(
         settings.name,
         settings.weight_decay,
         settings.momentum,
         backbone_scale=settings.rate_scale.backbone,
         head_scale=settings.rate_scale.head,
+        bias_scale=settings.rate_scale.bias,
         layer_decay=settings.layer_decay if has_layer_decay else 1.0,
+        frozen_layers=settings.frozen_layers,
         undecayed=undecayed,
     )

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 
@@ -10,61 +11,106 @@ import optax
 from jaxtyping import Array
 
 from reid_jax.arrays import Tree
+from reid_jax.errors import ReidError
 
 _NUMBERED = re.compile(r"(?:block|layer|stage)s?[._]?\d+(?:[./]\d+)*(?=[./])", re.IGNORECASE)
 _STEM = re.compile("stem|embed")
-_FINAL_LAYER = re.compile(r"(^|[/.])(norm|head|fc_norm|(final|out|post|last)\w*)[/.]")
+_FINAL_LAYER = re.compile(r"(^|[/.])((norm|head|fc_norm|(out|post|last)\w*)[/.]|final)")
 
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """Each top-level module has its own state, so a frozen one neither decays nor ages Adam's bias correction."""
+    """Each top-level module has its own state, so a frozen one neither decays nor ages Adam's bias correction.
+
+    Attributes:
+        layer_decay: Each of the backbone's blocks moves this many times as fast as the layer after it.
+        frozen_layers: So many of the backbone's first layers never move: its stem, and then each block.
+        undecayed: Top-level modules without weight decay.
+    """
 
     name: str
     weight_decay: float
     momentum: float
     backbone_scale: float = 1.0
     head_scale: float = 1.0
+    bias_scale: float = 1.0
     layer_decay: float = 1.0
-    undecayed: tuple[str, ...] = ()  # Top-level modules without weight decay.
+    frozen_layers: int = 0
+    undecayed: tuple[str, ...] = ()
 
     def init(self, params: Tree) -> Tree:
         return {module: self._direction(module).init(values) for module, values in params.items()}
+
+    def without_frozen_gradients(self, params: Tree) -> Tree:
+        """The same values. The backward pass then ends at the first layer that learns, which saves its time."""
+        if not self.frozen_layers:
+            return params
+        backbone = params["backbone"]
+        stopped = jax.tree.map(
+            lambda leaf, learns: leaf if learns else jax.lax.stop_gradient(leaf), backbone, self._learns(backbone)
+        )
+        return params | {"backbone": stopped}
 
     def update(
         self, params: Tree, gradients: Tree, state: Tree, rate: Array | float, frozen: bool = False
     ) -> tuple[Tree, Tree]:
         params, state = dict(params), dict(state)
         for module in params:
-            scale = self.backbone_scale if module == "backbone" else self.head_scale
-            if not (frozen and module == "backbone"):
-                update = self._direction(module).update
-                direction, state[module] = update(gradients[module], state[module], params[module])
-                if module == "backbone" and self.layer_decay != 1:
-                    direction = _slowed_by_depth(direction, self.layer_decay)
-                params[module] = optax.tree.add_scale(params[module], -rate * scale, direction)
+            if frozen and module == "backbone":
+                continue
+            direction, state[module] = self._direction(module).update(gradients[module], state[module], params[module])
+            step = -rate * (self.backbone_scale if module == "backbone" else self.head_scale)
+            params[module] = jax.tree.map(
+                lambda leaf, towards, share, step=step: leaf + step * (towards * share) if share else leaf,
+                params[module],
+                direction,
+                self._shares_of_rate(module, params[module]),
+            )
         return params, state
 
     def _direction(self, module: str) -> optax.GradientTransformation:
         weight_decay = 0.0 if module in self.undecayed else self.weight_decay
         # Checkpoints name this chain's state by position: keep the order.
         if self.name == "adamw":
-            decay = optax.add_decayed_weights(weight_decay, mask=_is_kernel)
-            return optax.chain(optax.scale_by_adam(self.momentum), decay)
-        scaling = optax.scale_by_adam(self.momentum) if self.name == "adam" else optax.trace(self.momentum)
-        return optax.chain(optax.add_decayed_weights(weight_decay), scaling)
+            decay = optax.add_decayed_weights(weight_decay, mask=functools.partial(_is_named, "kernel"))
+            chain = optax.chain(optax.scale_by_adam(self.momentum), decay)
+        else:
+            scaling = optax.scale_by_adam(self.momentum) if self.name == "adam" else optax.trace(self.momentum)
+            chain = optax.chain(optax.add_decayed_weights(weight_decay), scaling)
+        return optax.masked(chain, self._learns) if module == "backbone" and self.frozen_layers else chain
+
+    def _shares_of_rate(self, module: str, params: Tree) -> Tree:
+        """A number for each parameter."""
+        shares = jax.tree.map(lambda is_bias: self.bias_scale if is_bias else 1.0, _is_named("bias", params))
+        if module != "backbone":
+            return shares
+        return jax.tree.map(
+            lambda share, count, learns: share * self.layer_decay**count * learns,
+            shares,
+            _layer_counts(params),
+            self._learns(params),
+        )
+
+    def _learns(self, backbone: Tree) -> Tree:
+        """Whether each of its parameters is beyond the frozen layers."""
+        counts = _layer_counts(backbone)
+        stem = max(jax.tree.leaves(counts), default=0)
+        if self.frozen_layers > stem:
+            raise ReidError(
+                f"optimizer.frozen_layers is {self.frozen_layers}, but the backbone has {stem} layers: its stem and "
+                "its numbered blocks."
+            )
+        return jax.tree.map(lambda count: stem - count >= self.frozen_layers, counts)
 
 
-def _is_kernel(params: Tree) -> Tree:
-    return jax.tree.map_with_path(lambda path, _: path[-1:] == (jax.tree_util.DictKey("kernel"),), params)
+def _is_named(name: str, params: Tree) -> Tree:
+    return jax.tree.map_with_path(lambda path, _: path[-1:] == (jax.tree_util.DictKey(name),), params)
 
 
-def _slowed_by_depth(direction: Tree, decay: float) -> Tree:
-    """Each block moves `decay` times as fast as the layer after it, and so does the stem."""
-    paths = [jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in jax.tree.leaves_with_path(direction)]
-    leaves, structure = jax.tree.flatten(direction)
-    slowed = [leaf * decay**count for leaf, count in zip(leaves, layers_after(paths), strict=True)]
-    return jax.tree.unflatten(structure, slowed)
+def _layer_counts(backbone: Tree) -> Tree:
+    leaves, structure = jax.tree.flatten_with_path(backbone)
+    paths = [jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in leaves]
+    return jax.tree.unflatten(structure, layers_after(paths))
 
 
 def layers_after(paths: Sequence[str]) -> list[int]:

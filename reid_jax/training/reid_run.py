@@ -19,6 +19,7 @@ from reid_jax.evaluation.results import Result
 from reid_jax.evaluation.scoring import Scoring, score_embeddings
 from reid_jax.inference.model import Model, load
 from reid_jax.inference.test_sets import embed_test_set, require_a_match
+from reid_jax.models.backbones import HALVES
 from reid_jax.models.network import Preprocessing
 from reid_jax.reports.outputs import write_outputs
 from reid_jax.runtime.parallel import Devices
@@ -46,7 +47,8 @@ class ReidRun(Run):
         labels = self.data.mixture.labels
         self.subject = f"{config.model.backbone} on {len(labels.row):,} images of {labels.class_count:,} identities"
         self.method = self._build_method(labels)
-        self.steps_per_epoch = sampler_of(config, self.method, labels).steps_per_epoch
+        self.sampler = sampler_of(config, self.method, labels)
+        self.steps_per_epoch = self.sampler.steps_per_epoch
         self.architecture = build_architecture(config, self.data.mixture)
         code = [{"name": reference, "fingerprint": digest[:16]} for reference, digest in own_code(config).items()]
         self.data_description = self.data.description() | ({"code": code} if code else {})
@@ -62,6 +64,8 @@ class ReidRun(Run):
             self.given_variables, self.preprocessing = start.variables, start.preprocessing
             if config.data.interpolation != "default":
                 self.preprocessing = dataclasses.replace(self.preprocessing, interpolation=config.data.interpolation)
+            if config.data.normalisation == "half":
+                self.preprocessing = dataclasses.replace(self.preprocessing, mean=HALVES, std=HALVES)
             self.trained_on = start.trained_on.merged([own])
 
     def equivalent_descriptions(self) -> Iterator[Description]:
@@ -71,7 +75,9 @@ class ReidRun(Run):
                 yield self.data_description | self.data.description(without=labels)
 
     def build_task(self) -> ReidTask:
-        return ReidTask(self.config, self.data, self.method, self.preprocessing, self.devices)
+        return ReidTask(
+            self.config, self.data, self.method, self.sampler, self.architecture, self.preprocessing, self.devices
+        )
 
     def dtype(self) -> np.dtype:
         return self.architecture.dtype(self.config.precision, train=True)

@@ -10,14 +10,15 @@ from jaxtyping import Float, Int
 from ml_collections import ConfigDict
 
 from reid_jax.arrays import Inputs, Tree
+from reid_jax.data.auto_augment import auto_augmented
 from reid_jax.data.labels import UNKNOWN, Labels, camera_numbers
 from reid_jax.data.mixture import MixtureInputs
 from reid_jax.data.samplers import Sampler, SubsetSampler
 from reid_jax.errors import ReidError, unknown
 from reid_jax.inference.model import Model
-from reid_jax.models.network import Preprocessing
+from reid_jax.models.network import Architecture, Preprocessing
 from reid_jax.runtime import parallel
-from reid_jax.training.components import build_architecture, build_sampler, build_step
+from reid_jax.training.components import build_sampler, build_step
 from reid_jax.training.method import EpochChanges, EpochStart, Method
 from reid_jax.training.run_data import RunData
 from reid_jax.training.schedule import Schedule
@@ -25,26 +26,34 @@ from reid_jax.training.step import Batch, TrainState
 from reid_jax.training.task import Task, step_settings
 from reid_jax.training.terms import Metrics, require_same_shapes
 
-HOOK_STREAM = 1  # Keeps an epoch hook's random numbers apart from the sampler's.
+HOOK_STREAM, AUGMENT_STREAM = 1, 2  # These keep their random numbers apart from the sampler's.
 
 
 def sampler_of(config: ConfigDict, method: Method, labels: Labels) -> Sampler:
-    return method.sampler(labels) if method.sampler else build_sampler(config, labels)
+    sampler = method.sampler(labels) if method.sampler else build_sampler(config, labels)
+    steps = config.sampler.steps_per_epoch
+    return SubsetSampler(sampler, np.arange(len(labels.row)), steps) if steps else sampler
 
 
 class ReidTask(Task):
     def __init__(
-        self, config: ConfigDict, data: RunData, method: Method, preprocessing: Preprocessing, devices: parallel.Devices
+        self,
+        config: ConfigDict,
+        data: RunData,
+        method: Method,
+        sampler: Sampler,
+        architecture: Architecture,
+        preprocessing: Preprocessing,
+        devices: parallel.Devices,
     ) -> None:
         self._labels = data.mixture.labels
-        super().__init__(sampler_of(config, method, self._labels), config.batch_size, config.seed, devices)
+        super().__init__(sampler, config.batch_size, config.seed, devices)
         self.has_epoch_hook = method.before_epoch is not None
         self._config = config
         self._method = method
         self._label_table = self._labels.as_table()
         self._inputs = MixtureInputs(data.mixture, {"pixels": preprocessing.resize, **data.sources})
         self._schedule = Schedule(config.optimizer.learning_rate, config.epochs, **config.schedule)
-        architecture = build_architecture(config, data.mixture)
         self._cameras = (
             camera_numbers(data.mixture.camera_keys(), architecture.cameras) if architecture.cameras else None
         )
@@ -67,6 +76,15 @@ class ReidTask(Task):
     def _read_inputs(self, rows: np.ndarray) -> Inputs:
         inputs = self._inputs.read(rows)
         return inputs if self._cameras is None else inputs | {"camera": self._cameras[rows]}
+
+    def augment_on_host(self, batch: Batch, step: int) -> Batch:
+        if not (probability := self._config.augment.auto_augment):
+            return batch
+        places = self.devices.own_share(np.arange(self.batch_size)).tolist()
+        seeds = [(self.seed, step, AUGMENT_STREAM, place) for place in places]
+        return batch._replace(
+            inputs=batch.inputs | {"pixels": auto_augmented(batch.inputs["pixels"], probability, seeds)}
+        )
 
     def step(self, state: TrainState, batch: Batch, step: int) -> tuple[TrainState, Metrics]:
         epoch = step / self.steps_per_epoch

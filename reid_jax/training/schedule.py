@@ -6,8 +6,8 @@ import math
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """Linear warm-up, times a decay: "cosine", to zero over the remaining epochs; "steps", by `factor` at each
-    milestone; or "linear", to zero after `steady_epochs`."""
+    """Linear warm-up, times a decay: "cosine", to `floor` after the warm-up and any `steady_epochs`; "steps", by
+    `factor` at each milestone; or "linear", to zero after `steady_epochs`."""
 
     learning_rate: float
     epochs: int
@@ -17,6 +17,7 @@ class Schedule:
     milestones: tuple[int, ...] = ()
     factor: float = 0.1
     steady_epochs: int = 0
+    floor: float = 0.0
 
     def __call__(self, epoch: float) -> float:
         if self.decay == "steps":
@@ -25,7 +26,8 @@ class Schedule:
         elif self.decay == "linear":
             decay = 1 - max(epoch - self.steady_epochs, 0) / max(self.epochs - self.steady_epochs, 1)
         else:
-            progress = max(epoch - self.warmup_epochs, 0) / max(self.epochs - self.warmup_epochs, 1)
-            decay = (1 + math.cos(math.pi * progress)) / 2
+            start = max(self.warmup_epochs, self.steady_epochs)
+            progress = max(epoch - start, 0) / max(self.epochs - start, 1)
+            decay = self.floor + (1 - self.floor) * (1 + math.cos(math.pi * progress)) / 2
         warmth = min(epoch / self.warmup_epochs, 1) if self.warmup_epochs else 1
         return self.learning_rate * decay * (self.warmup_start + (1 - self.warmup_start) * warmth)

@@ -86,7 +86,8 @@ class TrainStep:
     def new_state(self, variables: Tree, seed: int) -> TrainState:
         terms = {}
         for name, term in self.terms.items():
-            params, state = term.init(jax.random.key(seed), self.network.embedding_width)
+            has_variables = type(term).init is not LossTerm.init  # Finding the width takes a trace of the network.
+            params, state = term.init(jax.random.key(seed), self.network.embedding_width if has_variables else 0)
             terms[name] = TermState(params, state, self._new_term_optimizer(name, params))
         return TrainState(variables, self.optimizer.init(variables["params"]), terms)
 
@@ -129,7 +130,7 @@ class TrainStep:
         self, params: Tree, term_params: Mapping[str, Tree], state: TrainState, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Array, Forward]:
         outputs, batch_statistics = self.network.apply(
-            state.live_variables | {"params": params},
+            state.live_variables | {"params": self.optimizer.without_frozen_gradients(params)},
             batch.inputs,
             train=True,
             frozen=self.frozen,

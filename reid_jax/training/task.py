@@ -59,6 +59,10 @@ class Task(abc.ABC):
     def step(self, state: State, batch: Tree, step: int) -> tuple[State, Mapping[str, Array]]:
         """The next state, and scalar metrics that include "loss"."""
 
+    def augment_on_host(self, batch: Tree, step: int) -> Tree:
+        """Any random changes to this process's share of a batch that the device does not make."""
+        return batch
+
     def prepare_epoch(self, state: State, step: int) -> State:
         """With `has_epoch_hook`, this comes before each epoch, and before a run resumes within one."""
         return state
@@ -66,7 +70,8 @@ class Task(abc.ABC):
     def batches(self, start: int, stop: int) -> Generator[Tree, None, None]:
         """This process's share of these steps' batches, prefetched to its devices."""
 
-        def on_devices(rows: np.ndarray) -> Tree:
-            return self.devices.split(self.read(self.devices.own_share(rows)))
+        def on_devices(numbered: tuple[int, np.ndarray]) -> Tree:
+            step, rows = numbered
+            return self.devices.split(self.augment_on_host(self.read(self.devices.own_share(rows)), step))
 
-        return prefetched(on_devices, self.sampler.batches(self.seed, start, stop), workers=2)
+        return prefetched(on_devices, enumerate(self.sampler.batches(self.seed, start, stop), start), workers=2)

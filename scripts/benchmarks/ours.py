@@ -28,7 +28,7 @@ from reid_jax.storage.starting_point import starting_point
 from reid_jax.synthesis import cyclegan_run
 from reid_jax.training.components import build_architecture, build_step, data_of
 from reid_jax.training.loop import Plan, run_loop
-from reid_jax.training.reid_task import ReidTask
+from reid_jax.training.reid_task import ReidTask, sampler_of
 from reid_jax.training.step import TrainStep
 from reid_jax.training.task import step_settings
 from reid_jax.utils.console import log
@@ -43,8 +43,10 @@ def set_up() -> None:
 
 def reid_task(config: ConfigDict, devices: parallel.Devices | None = None) -> tuple[ReidTask, parallel.Devices]:
     data, devices = data_of(config), devices or parallel.Devices.for_batch(config.batch_size, 1)
-    start = starting_point("none", build_architecture(config), config.data.height, config.data.width)
-    return ReidTask(config, data, method_of(config, data.mixture.labels), start.preprocessing, devices), devices
+    architecture, method = build_architecture(config, data.mixture), method_of(config, data.mixture.labels)
+    start = starting_point("none", architecture, config.data.height, config.data.width)
+    sampler = sampler_of(config, method, data.mixture.labels)
+    return ReidTask(config, data, method, sampler, architecture, start.preprocessing, devices), devices
 
 
 def labels_of(identities: np.ndarray) -> Labels:

@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
+from jaxtyping import Array, Float
 
 from reid_jax.errors import unknown
 from reid_jax.models.backbones import mobilenet
+from reid_jax.models.backbones.convnext import ConvNeXt
 from reid_jax.models.backbones.densenet import DenseNet
 from reid_jax.models.backbones.googlenet import GoogLeNet
 from reid_jax.models.backbones.inception import InceptionV3
@@ -17,6 +19,7 @@ from reid_jax.models.backbones.resnet import NON_LOCAL_COUNTS, ResNet
 from reid_jax.models.backbones.scnet import SCNet
 from reid_jax.models.backbones.shufflenet import ShuffleNetV2
 from reid_jax.models.backbones.squeezenet import SqueezeNet
+from reid_jax.models.backbones.swin import Swin
 from reid_jax.models.backbones.vit import VisionTransformer
 from reid_jax.utils import user_code
 
@@ -34,6 +37,21 @@ OSNET_WIDTHS = {
 }
 
 
+type WeightedParts = list[tuple[float, Float[Array, "B d"]]]
+
+
+class Parts(NamedTuple):
+    """How an embedding of several parts is trained. Each function cuts a batch of embeddings into weighted parts.
+
+    Attributes:
+        identity: Each of these gets a classifier of its own, behind a BNNeck of its own if the network has no neck.
+        triplet: Each of these gets a triplet loss of its own.
+    """
+
+    identity: Callable[[Float[Array, "B D"]], WeightedParts]
+    triplet: Callable[[Float[Array, "B D"]], WeightedParts]
+
+
 @dataclasses.dataclass(frozen=True)
 class Backbone:
     """An architecture and its published weights.
@@ -48,6 +66,10 @@ class Backbone:
         side_inputs: What its module is called with besides the images and `train`, by name: "camera" or "keypoints".
             With "camera", `build` also takes `camera_count`.
         convolves: False for a transformer, which a CPU runs faster without oneDNN.
+        own_options: The keys that `model.options` may have, which `build` takes too. With None, any that it takes.
+        has_layer_decay: Whether `optimizer.layer_decay` applies to it.
+        pooling: Its own way from `Features` to a vector: a module with new weights, which takes a `name`.
+        camera_tensor: The name of the tensor that has a row for each camera.
     """
 
     build: Callable[..., nn.Module]
@@ -60,6 +82,14 @@ class Backbone:
     embeds_in_float32: bool = False
     convolves: bool = True
     side_inputs: tuple[str, ...] = ()
+    own_options: tuple[str, ...] | None = None
+    has_layer_decay: bool = True
+    pooling: Callable[..., nn.Module] | None = None
+    parts: Parts | None = None
+    camera_tensor: str | None = None
+
+
+_cnn = partial(Backbone, own_options=(), has_layer_decay=False)
 
 
 def _resnet(name: str | None, depths: tuple[int, ...], bottleneck: bool = True, **shape: Any) -> Backbone:
@@ -67,14 +97,13 @@ def _resnet(name: str | None, depths: tuple[int, ...], bottleneck: bool = True, 
     if bottleneck and depths in NON_LOCAL_COUNTS:
         options.append("non_local")
     weights = f"timm/{name}.tv_in1k" if name else None
-    return Backbone(partial(ResNet, depths, bottleneck, **shape), weights, tuple(options))
+    build = partial(ResNet, depths, bottleneck, **shape)
+    return _cnn(build, weights, tuple(options), own_options=("stem_relu", "stem_pool"))
 
 
 def _densenet(name: str, depths: tuple[int, ...], growth: int = 32) -> Backbone:
     build = partial(DenseNet, depths, growth)
-    return Backbone(
-        build, f"timm/{name}.tv_in1k", ("last_stride", "last_relu"), ("classifier.",), interpolation="bicubic"
-    )
+    return _cnn(build, f"timm/{name}.tv_in1k", ("last_stride", "last_relu"), ("classifier.",), interpolation="bicubic")
 
 
 def _mobilenet(weights: str, *shape: Any) -> Backbone:
@@ -82,15 +111,15 @@ def _mobilenet(weights: str, *shape: Any) -> Backbone:
     classifier = ("classifier.weight", "classifier.bias", "classifier.1.", "classifier.3.")
     interpolation = "bicubic" if weights.startswith("timm/") else "bilinear"
     build = partial(mobilenet.MobileNet, *shape)
-    return Backbone(build, weights, (), classifier, interpolation=interpolation, embeds_in_float32=True)
+    return _cnn(build, weights, (), classifier, interpolation=interpolation, embeds_in_float32=True)
 
 
 def _shufflenet(file: str, width: int) -> Backbone:
-    return Backbone(partial(ShuffleNetV2, width), TORCHVISION(file), embeds_in_float32=True)
+    return _cnn(partial(ShuffleNetV2, width), TORCHVISION(file), embeds_in_float32=True)
 
 
 def _squeezenet(file: str, *shape: Any) -> Backbone:
-    return Backbone(partial(SqueezeNet, *shape), TORCHVISION(file), classifier=("classifier.",))
+    return _cnn(partial(SqueezeNet, *shape), TORCHVISION(file), classifier=("classifier.",))
 
 
 def _osnet(variant: str, size: str) -> tuple[str, Backbone]:
@@ -98,7 +127,7 @@ def _osnet(variant: str, size: str) -> tuple[str, Backbone]:
     build = partial(OSNet, OSNET_WIDTHS[size], variant)
     suffix = "pyth" if variant == "ain" and size != "x1_0" else "pth"
     weights = f"hf:kaiyangzhou/osnet/{name}_imagenet.{suffix}"
-    return name, Backbone(build, weights, classifier=("classifier.",), embeds_in_float32=True)
+    return name, _cnn(build, weights, classifier=("classifier.",), embeds_in_float32=True)
 
 
 def _vit(
@@ -109,8 +138,20 @@ def _vit(
     **shape: Any,
 ) -> Backbone:
     build = partial(VisionTransformer, width, heads=width // 64, **shape)
+    own_options = ("patch_stride", "drop_path", *["projection"] * (shape.get("variant") == "clip"))
+    settings: Any = {"convolves": False, "own_options": own_options}
+    # `adapt_weights` drops `head.`, which may be CLIP's projection.
+    return Backbone(build, weights, ("modality_weights",), ("head_dist.",), mean, std, "bicubic", **settings)
+
+
+def _staged(kind: type[nn.Module], weights: str, depths: tuple[int, ...], width: int) -> Backbone:
     return Backbone(
-        build, weights, ("modality_weights",), ("head.", "head_dist."), mean, std, "bicubic", convolves=False
+        partial(kind, depths, width),
+        f"timm/{weights}_in22k_ft_in1k",
+        classifier=("head.fc.",),
+        interpolation="bicubic",
+        convolves=kind is ConvNeXt,
+        own_options=("drop_path",),
     )
 
 
@@ -141,18 +182,22 @@ BACKBONES = {
         TORCHVISION("mnasnet0.5_top1_67.823-3ffadce67e"), 16, mobilenet.MNASNET_HALF, 1280, "relu"
     ),
     "mnasnet1_0": _mobilenet("timm/mnasnet_100.rmsp_in1k", 32, mobilenet.MNASNET, 1280, "relu"),
-    "googlenet": Backbone(GoogLeNet, TORCHVISION("googlenet-1378be20"), (), ("fc.", "aux1.", "aux2."), HALVES, HALVES),
-    "inception_v3": Backbone(
+    "googlenet": _cnn(GoogLeNet, TORCHVISION("googlenet-1378be20"), (), ("fc.", "aux1.", "aux2."), HALVES, HALVES),
+    "inception_v3": _cnn(
         InceptionV3, "timm/inception_v3.tv_in1k", (), ("fc.", "AuxLogits."), HALVES, HALVES, "bicubic"
     ),
     "shufflenet_v2_x0_5": _shufflenet("shufflenetv2_x0.5-f707e7126e", 48),
     "shufflenet_v2_x1_0": _shufflenet("shufflenetv2_x1-5666bf0f80", 116),
     "squeezenet1_0": _squeezenet("squeezenet1_0-b66bff10", 96, 7, ((16, 16, 32), (32, 48, 48, 64), (64,))),
     "squeezenet1_1": _squeezenet("squeezenet1_1-b8a52dc0", 64, 3, ((16, 16), (32, 32), (48, 48, 64, 64))),
-    "scnet50": Backbone(partial(SCNet, (3, 4, 6, 3)), SCNET("scnet50-dc6a7e87")),
-    "scnet50_v1d": Backbone(partial(SCNet, (3, 4, 6, 3), v1d=True), SCNET("scnet50_v1d-4109d1e1")),
-    "scnet101": Backbone(partial(SCNet, (3, 4, 23, 3)), SCNET("scnet101-44c5b751")),
+    "scnet50": _cnn(partial(SCNet, (3, 4, 6, 3)), SCNET("scnet50-dc6a7e87")),
+    "scnet50_v1d": _cnn(partial(SCNet, (3, 4, 6, 3), v1d=True), SCNET("scnet50_v1d-4109d1e1")),
+    "scnet101": _cnn(partial(SCNet, (3, 4, 23, 3)), SCNET("scnet101-44c5b751")),
     **dict([_osnet(variant, size) for variant in ("plain", "ain") for size in OSNET_WIDTHS] + [_osnet("ibn", "x1_0")]),
+    "convnext_tiny": _staged(ConvNeXt, "convnext_tiny.fb", (3, 3, 9, 3), 96),
+    "convnext_base": _staged(ConvNeXt, "convnext_base.fb", (3, 3, 27, 3), 128),
+    "swin_tiny": _staged(Swin, "swin_tiny_patch4_window7_224.ms", (2, 2, 6, 2), 96),
+    "swin_base": _staged(Swin, "swin_base_patch4_window7_224.ms", (2, 2, 18, 2), 128),
     "vit_narrow_patch8": _vit(None, 64, depth=3, patch_size=8),
     "vit_tiny_patch16": _vit("timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", 192, HALVES, HALVES),
     "vit_small_patch16": _vit("timm/vit_small_patch16_224.augreg_in21k_ft_in1k", 384, HALVES, HALVES),

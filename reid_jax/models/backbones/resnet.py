@@ -3,10 +3,12 @@
 import re
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from reid_jax.arrays import Maps
+from reid_jax.models.conversion import to_state_dict
 from reid_jax.models.layers import Compute, Features, Layers
 from reid_jax.models.style import mix_styles
 from reid_jax.ops.passes import shared_relu
@@ -53,7 +55,10 @@ class NonLocal(nn.Module):
 
 
 class ResNet(nn.Module):
-    """With `groups` it is a ResNeXt. A bottleneck's inner convolutions are `widening` times as wide as usual."""
+    """With `groups` it is a ResNeXt. A bottleneck's inner convolutions are `widening` times as wide as usual.
+
+    Some codebases' weights were trained without the `stem_relu`, or with a `stem_pool` of 2×2.
+    """
 
     depths: tuple[int, ...]
     bottleneck: bool = False
@@ -65,28 +70,44 @@ class ResNet(nn.Module):
     mixstyle: float = 0.0
     non_local: bool = False
     unpadded_stem_pool: bool = False
+    stem_relu: bool = True
+    stem_pool: int = 3
     compute: Compute = Compute()
 
     @nn.compact
     def __call__(self, images: Maps, train: bool) -> Features:
+        x = self.stem(images, train)
+        for stage, depth in enumerate(self.depths, 1):
+            x = self.blocks(x, train, stage, range(depth))
+        return Features(x)
+
+    @nn.nowrap
+    def stem(self, images: Maps, train: bool) -> Maps:
         layers = Layers(self.compute, train)
         if self.ibn == "b":
-            x = nn.relu(layers.instance_norm(layers.conv(images, "conv1", self.width, 7, 2), "bn1"))
+            x = layers.instance_norm(layers.conv(images, "conv1", self.width, 7, 2), "bn1")
+            x = nn.relu(x) if self.stem_relu else x
         else:
-            x = layers.conv_norm(images, "conv1", "bn1", self.width, 7, 2, relu=True)
-        x = max_pool(x, padding=0, round_up=True) if self.unpadded_stem_pool else max_pool(x)
-        for stage, (depth, stride) in enumerate(zip(self.depths, (1, 2, 2, self.last_stride), strict=True), 1):
-            first_non_local = depth - (NON_LOCAL_COUNTS[self.depths][stage - 1] if self.non_local else 0)
-            for index in range(depth):
-                ibn = self._ibn_of_block(stage, is_last=index == depth - 1)
-                convolutions = self._convolutions(self.width * 2 ** (stage - 1), stride if index == 0 else 1)
-                name = f"layer{stage}.{index}"
-                x = self.compute.block(Block)(convolutions, self.compute, ibn, name=name)(x, train)
-                if index >= first_non_local:
-                    x = NonLocal(self.compute, name=f"NL_{stage}.{index - first_non_local}")(x, train)
-            if train and self.mixstyle and stage in MIXSTYLE_STAGES:
-                x = mix_styles(self.make_rng("batch"), x, self.mixstyle, self.compute)
-        return Features(x)
+            x = layers.conv_norm(images, "conv1", "bn1", self.width, 7, 2, relu=self.stem_relu)
+        if self.stem_pool == 2:
+            return max_pool(x, size=2, padding=0)
+        return max_pool(x, padding=0, round_up=True) if self.unpadded_stem_pool else max_pool(x)
+
+    @nn.nowrap
+    def blocks(self, x: Maps, train: bool, stage: int, indices: range, prefix: str = "") -> Maps:
+        """Some blocks of a stage, which counts from 1. A `prefix` names a copy of them."""
+        depth, stride = self.depths[stage - 1], (1, 2, 2, self.last_stride)[stage - 1]
+        first_non_local = depth - (NON_LOCAL_COUNTS[self.depths][stage - 1] if self.non_local else 0)
+        for index in indices:
+            ibn = self._ibn_of_block(stage, is_last=index == depth - 1)
+            convolutions = self._convolutions(self.width * 2 ** (stage - 1), stride if index == 0 else 1)
+            name = f"{prefix}layer{stage}.{index}"
+            x = self.compute.block(Block)(convolutions, self.compute, ibn, name=name)(x, train)
+            if index >= first_non_local:
+                x = NonLocal(self.compute, name=f"{prefix}NL_{stage}.{index - first_non_local}")(x, train)
+        if train and self.mixstyle and stage in MIXSTYLE_STAGES:
+            x = mix_styles(self.make_rng("batch"), x, self.mixstyle, self.compute)
+        return x
 
     @nn.nowrap
     def _ibn_of_block(self, stage: int, is_last: bool) -> str:
@@ -105,7 +126,12 @@ class ResNet(nn.Module):
 
     @nn.nowrap
     def adapt_weights(self, tensors: dict[str, np.ndarray], *_sizes: object) -> dict[str, np.ndarray]:
-        """Gives an IBN network a plain ResNet's weights: instance norms inherit a batch norm's, or start neutral."""
+        """Gives an IBN network a plain ResNet's weights: instance norms inherit a batch norm's, or start neutral.
+
+        Non-local blocks that the weights lack start as the identity.
+        """
+        if self.non_local and not any("NL_" in name for name in tensors):
+            tensors = tensors | self._new_non_local_blocks()
         if self.ibn == "none" or any(".IN." in name for name in tensors):
             return tensors
         adapted: dict[str, np.ndarray] = {}
@@ -125,3 +151,14 @@ class ResNet(nn.Module):
                 adapted[f"{block}.IN.weight"] = np.ones(channels, np.float32)
                 adapted[f"{block}.IN.bias"] = np.zeros(channels, np.float32)
         return adapted
+
+    @nn.nowrap
+    def _new_non_local_blocks(self) -> dict[str, np.ndarray]:
+        tensors = {}
+        for stage, count in enumerate(NON_LOCAL_COUNTS[self.depths], 1):
+            blank = np.zeros((1, 1, 1, 4 * self.width * 2 ** (stage - 1)), np.float32)
+            for index in range(count):
+                initialise = jax.jit(NonLocal(Compute(), parent=None).init, static_argnums=2)
+                own = to_state_dict(initialise(jax.random.key(100 * stage + index), blank, False))
+                tensors |= {f"NL_{stage}.{index}.{name}": np.asarray(tensor) for name, tensor in own.items()}
+        return tensors

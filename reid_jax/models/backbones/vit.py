@@ -11,82 +11,63 @@ from einops import rearrange
 from jaxtyping import Array, Float
 
 from reid_jax.errors import ReidError
+from reid_jax.models.backbones import transformer
+from reid_jax.models.backbones.transformer import SMALL_NORMAL, PatchEmbedding, patch_grid
 from reid_jax.models.backbones.vit_names import with_timm_names
 from reid_jax.models.layers import Compute, Dense, Features
 from reid_jax.ops.attention import attention, padded_for_attention
 from reid_jax.runtime.hardware import implementation
 
-SMALL_NORMAL = nn.initializers.normal(0.02)
+type Tokens = Float[Array, "B T C"]
 LAYER_NORM_EPSILONS = {"plain": 1e-6, "dinov2": 1e-6, "clip": 1e-5}
+CLIP_PROJECTION_WIDTH = 512
 
 
 class Block(nn.Module):
-    """A transformer block. Tokens after the first `token_count` are padding.
-
-    The residual stream, and all that is added to it, is float32. It has large offsets, which would cost bfloat16 the
-    small differences between images.
-    """
+    """A transformer block. Tokens after the first `token_count` are padding."""
 
     heads: int
     token_count: int
     variant: str
     compute: Compute
+    drop_path: float = 0.0
 
     @nn.compact
-    def __call__(self, x: Float[Array, "B T C"], train: bool, kept: int | None = None) -> Float[Array, "B t C"]:
+    def __call__(self, x: Tokens, train: bool, kept: int | None = None) -> Tokens:
         """Only the first `kept` tokens are returned, and so computed."""
-        width, dtype = x.shape[-1], self.compute.dtype
-
-        def dense(features: int, name: str, in_float32: bool = False) -> Dense:
-            return Dense(features, SMALL_NORMAL, in_float32, name=name)
+        batch, _, width = x.shape
 
         def norm(name: str) -> nn.LayerNorm:
-            return nn.LayerNorm(LAYER_NORM_EPSILONS[self.variant], dtype=dtype, name=name)
+            return nn.LayerNorm(LAYER_NORM_EPSILONS[self.variant], dtype=self.compute.dtype, name=name)
 
-        def layer_scale(y: Array, name: str) -> Array:
-            return y * self.param(name, nn.initializers.ones, (width,)) if self.variant == "dinov2" else y
-
-        def activation(y: Array) -> Array:
-            y = y.astype(jnp.float32)
-            # This is GELU. The library's goes through erfc, which takes a CPU twice as long.
-            gate = nn.sigmoid(1.702 * y) if self.variant == "clip" else 0.5 * (1 + jax.lax.erf(y * 0.5**0.5))
-            return (y * gate).astype(dtype)
+        def scaled(branch: Array, name: str) -> Array:
+            if self.variant == "dinov2":
+                branch *= self.param(name, nn.initializers.ones, (width,))
+            by_image = branch.reshape(batch, -1, width)
+            return transformer.drop_path(self, self.compute, by_image, self.drop_path, train).reshape(branch.shape)
 
         rows = x.reshape(-1, width)  # With three axes, a GPU transposes the tokens between one layer and the next.
-        y = dense(3 * width, "attn.qkv")(norm("norm1")(rows))
+        y = Dense(3 * width, SMALL_NORMAL, name="attn.qkv")(norm("norm1")(rows))
         query, key, value = (part.reshape(*x.shape[:2], self.heads, -1) for part in jnp.split(y, 3, -1))
         if kept:
             x, query = x[:, :kept], query[:, :kept]
             rows = x.reshape(-1, width)
         y = attention(query, key, value, self.token_count).reshape(rows.shape)
-        rows += layer_scale(dense(width, "attn.proj", in_float32=True)(y), "ls1.gamma")
-        y = dense(4 * width, "mlp.fc1")(norm("norm2")(rows))
-        y = jax.checkpoint(activation)(y) if train else activation(y)  # Its gradient would keep three wide arrays.
-        return (rows + layer_scale(dense(width, "mlp.fc2", in_float32=True)(y), "ls2.gamma")).reshape(x.shape)
-
-
-class PatchEmbedding(nn.Module):
-    width: int
-    size: int
-    use_bias: bool
-
-    @nn.compact
-    def __call__(self, images: Float[Array, "B H W 3"]) -> Float[Array, "B h w C"]:
-        kernel = self.param("kernel", SMALL_NORMAL, (self.size, self.size, 3, self.width))
-        bias = self.param("bias", nn.initializers.zeros, (self.width,)) if self.use_bias else jnp.zeros(())
-        rows, columns = (side // self.size for side in images.shape[1:3])
-        if not rows * columns:
-            raise ReidError(f"data.height and data.width must be at least one patch, {self.size} pixels.")
-        whole_patches = images[:, : rows * self.size, : columns * self.size]
-        patches = rearrange(whole_patches, "b (h y) (w x) c -> b h w (y x c)", h=rows, w=columns)
-        return patches @ kernel.reshape(-1, self.width).astype(images.dtype) + bias.astype(images.dtype)
+        rows += scaled(Dense(width, SMALL_NORMAL, in_float32=True, name="attn.proj")(y), "ls1.gamma")
+        activation = transformer.quick_gelu if self.variant == "clip" else transformer.gelu
+        rows += scaled(transformer.mlp(norm("norm2")(rows), train, activation), "ls2.gamma")
+        return rows.reshape(x.shape)
 
 
 class VisionTransformer(nn.Module):
-    """A ViT, which can also fuse modalities early.
+    """A ViT. A subclass can arrange its three parts anew: `tokens`, `early_blocks` and `last_block`.
 
-    The input then has three channels for each of `modality_weights`. Each modality has its own patch embedding, and
-    the blocks get their weighted sum.
+    Attributes:
+        modality_weights: For early fusion. The input then has three channels for each weight. Each modality has its
+            own patch embedding, and the blocks get their weighted sum.
+        patch_stride: Below `patch_size`, patches overlap. 0 is `patch_size`.
+        drop_path: The last block's rate of stochastic depth. It rises from 0 at the first.
+        projection: Appends CLIP's projection of the class token to that token.
     """
 
     width: int
@@ -96,6 +77,9 @@ class VisionTransformer(nn.Module):
     distilled: bool = False
     variant: str = "plain"
     modality_weights: tuple[float, ...] = ()
+    patch_stride: int = 0
+    drop_path: float = 0.0
+    projection: bool = False
     compute: Compute = Compute()
 
     @property
@@ -104,9 +88,18 @@ class VisionTransformer(nn.Module):
 
     @nn.compact
     def __call__(self, images: Float[Array, "B H W 3"], train: bool) -> Features:
+        x, grid = self.tokens(images)
+        patches, token = self.last_block(self.early_blocks(x, train), train)
+        return Features(patches.reshape(-1, *grid, self.width), self.with_projection(token))
+
+    @nn.nowrap
+    def tokens(self, images: Float[Array, "B H W 3"]) -> tuple[Tokens, tuple[int, ...]]:
+        """The class token and the patches, with their positions added. Also the shape of the patches' grid."""
+        if self.patch_stride > self.patch_size:
+            raise ReidError(f"model.options.patch_stride would skip pixels. Make it at most {self.patch_size}.")
         weights = self.modality_weights or (1.0,)
-        epsilon = LAYER_NORM_EPSILONS[self.variant]
-        embed = partial(PatchEmbedding, self.width, self.patch_size, self.variant != "clip")
+        stride = self.patch_stride or self.patch_size
+        embed = partial(PatchEmbedding, self.width, self.patch_size, stride, use_bias=self.variant != "clip")
         embedded = [
             weight * embed(name=_patch_embedding_name(number))(modality)
             for number, (weight, modality) in enumerate(zip(weights, jnp.split(images, len(weights), -1), strict=True))
@@ -117,20 +110,43 @@ class VisionTransformer(nn.Module):
             for name in self.token_names
         ]
         x = jnp.concatenate([*tokens, rearrange(patches, "b h w c -> b (h w) c")], axis=1)
-        x += self.param("pos_embed", SMALL_NORMAL, (1, *x.shape[1:]))
+        return x + self.param("pos_embed", SMALL_NORMAL, (1, *x.shape[1:])), patches.shape[1:3]
+
+    @nn.nowrap
+    def early_blocks(self, x: Tokens, train: bool) -> Tokens:
+        """All but the last."""
         if self.variant == "clip":
-            x = nn.LayerNorm(epsilon, name="norm_pre")(x)
-        token_count = x.shape[1]
-        x = padded_for_attention(x, self.compute.dtype, self.width // self.heads)
-        settings = self.heads, token_count, self.variant, self.compute
-        for index in range(self.depth - 1):
-            x = self.compute.block(Block)(*settings, name=f"blocks.{index}")(x, train)
-        last = Block(*settings, name=f"blocks.{self.depth - 1}")
-        norm = nn.LayerNorm(epsilon, name="norm")
-        outputs = norm(last(x, train)[:, :token_count])
-        # Most heads read only the class token. If it is computed apart, XLA drops most of the last block.
-        summaries = norm(last(x, train, len(tokens))) if implementation() == "cpu" else outputs[:, : len(tokens)]
-        return Features(outputs[:, len(tokens) :].reshape(patches.shape), summaries.mean(1))
+            x = nn.LayerNorm(LAYER_NORM_EPSILONS[self.variant], name="norm_pre")(x)
+        count = x.shape[1]
+        x = self._padded(x)
+        for index, rate in enumerate(transformer.rising_rates(self.drop_path, self.depth)[:-1]):
+            block = self.compute.block(Block)
+            x = block(self.heads, count, self.variant, self.compute, rate, name=f"blocks.{index}")(x, train)
+        return x[:, :count]
+
+    @nn.nowrap
+    def last_block(self, x: Tokens, train: bool, prefix: str = "") -> tuple[Tokens, Float[Array, "B C"]]:
+        """The patches and the class token, after the last block and norm. A `prefix` names a copy of those layers."""
+        count, leading = x.shape[1], len(self.token_names)
+        x = self._padded(x)
+        name = f"{prefix}blocks.{self.depth - 1}"
+        block = Block(self.heads, count, self.variant, self.compute, self.drop_path, name=name)
+        norm = nn.LayerNorm(LAYER_NORM_EPSILONS[self.variant], name=f"{prefix}norm")
+        outputs = norm(block(x, train)[:, :count])
+        # Most heads read only the class token. If it is computed apart, XLA drops most of the block.
+        summaries = norm(block(x, train, leading)) if implementation() == "cpu" else outputs[:, :leading]
+        return outputs[:, leading:], summaries.mean(1)
+
+    @nn.nowrap
+    def with_projection(self, token: Float[Array, "B C"]) -> Float[Array, "B D"]:
+        if not self.projection:
+            return token
+        projection = self.param("final_projection", SMALL_NORMAL, (self.width, CLIP_PROJECTION_WIDTH))
+        return jnp.concatenate([token, token @ projection], -1)
+
+    @nn.nowrap
+    def _padded(self, x: Tokens) -> Tokens:
+        return padded_for_attention(x, self.compute.dtype, self.width // self.heads)
 
     @nn.nowrap
     def adapt_weights(
@@ -138,23 +154,30 @@ class VisionTransformer(nn.Module):
     ) -> dict[str, np.ndarray]:
         """Gives each modality the patch embedding, and resamples positions from `source_size` (None: a square)."""
         tensors = with_timm_names(tensors)
+        if not self.projection:
+            tensors.pop("final_projection", None)
         for name in [name for name in tensors if name.startswith(_patch_embedding_name(0))]:
             for number in range(1, len(self.modality_weights)):
                 tensors.setdefault(name.replace(_patch_embedding_name(0), _patch_embedding_name(number)), tensors[name])
-        positions = tensors.get("pos_embed")
-        token_count = len(self.token_names)
-        if positions is None or positions.ndim != 3:
-            return tensors
-        tokens, patches = positions[0, :token_count], positions[0, token_count:]
-        grid = [side // self.patch_size for side in size]
-        if source_size:
-            source_grid = [side // self.patch_size for side in source_size]
-        else:
-            source_grid = [math.isqrt(len(patches))] * 2
-        if source_grid == grid or math.prod(source_grid) != len(patches):
-            return tensors  # Either nothing to do, or a mismatch that strict loading will name.
+        if "pos_embed" in tensors and tensors["pos_embed"].ndim == 3:
+            tensors["pos_embed"] = self._resampled(tensors["pos_embed"], source_size, size)
+        return tensors
+
+    @nn.nowrap
+    def _resampled(
+        self, positions: Float[np.ndarray, "1 T C"], source_size: tuple[int, int] | None, size: tuple[int, int]
+    ) -> Float[np.ndarray, "1 t C"]:
+        tokens, patches = np.split(positions[0], [len(self.token_names)])
+        stride = self.patch_stride or self.patch_size
+        grid = patch_grid(size, self.patch_size, stride)
+        source_grids = [(math.isqrt(len(patches)),) * 2]
+        if source_size:  # The source's patches overlapped as these do, or not at all.
+            source_grids = [patch_grid(source_size, self.patch_size, step) for step in (stride, self.patch_size)]
+        source_grid = next((shape for shape in source_grids if math.prod(shape) == len(patches)), grid)
+        if source_grid == grid:
+            return positions  # Either nothing to do, or a mismatch that strict loading will name.
         resized = jax.image.resize(patches.reshape(*source_grid, -1), (*grid, patches.shape[-1]), "cubic")
-        return tensors | {"pos_embed": np.concatenate([tokens, np.reshape(resized, (math.prod(grid), -1))])[None]}
+        return np.concatenate([tokens, np.reshape(resized, (math.prod(grid), -1))])[None]
 
 
 def _patch_embedding_name(modality: int) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 
 _OPEN_CLIP = {
+    "visual.proj": "final_projection",
     "visual.": "",
     "conv1.": "patch_embed.proj.",
     "class_embedding": "cls_token",
@@ -31,9 +32,7 @@ _TRANSFORMERS = {
 
 def with_timm_names(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     if "visual.class_embedding" in tensors:
-        tower = {
-            name: tensor for name, tensor in tensors.items() if name.startswith("visual.") and name != "visual.proj"
-        }
+        tower = {name: tensor for name, tensor in tensors.items() if name.startswith("visual.")}
         tensors = _renamed(tower, _OPEN_CLIP)
         return tensors | {
             name: tensors[name].reshape(1, -1, tensors[name].shape[-1])
@@ -44,7 +43,9 @@ def with_timm_names(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         for query in [name for name in tensors if ".query." in name]:
             parts = [query.replace("query", part) for part in ("query", "key", "value")]
             tensors[query.replace("query", "qkv")] = np.concatenate([tensors.pop(p) for p in parts if p in tensors])
-    return {name: tensor for name, tensor in tensors.items() if name != "mask_token"}
+    if "norm_pre.weight" in tensors and "head.weight" in tensors:  # timm keeps CLIP's projection as a classifier.
+        tensors = tensors | {"final_projection": tensors["head.weight"].T}
+    return {name: tensor for name, tensor in tensors.items() if not name.startswith(("mask_token", "head."))}
 
 
 def _renamed(tensors: dict[str, np.ndarray], replacements: dict[str, str]) -> dict[str, np.ndarray]:
