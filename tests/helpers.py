@@ -16,6 +16,7 @@ from reid_jax.config.overrides import override
 from reid_jax.data.labels import Labels
 from reid_jax.inference.model import Model
 from reid_jax.methods.from_config import method_of
+from reid_jax.models.backbones import IMAGENET_MEAN, IMAGENET_STD
 from reid_jax.models.network import Network
 from reid_jax.runtime import parallel
 from reid_jax.storage import checkpoints
@@ -151,3 +152,19 @@ def random_model(architecture, size=(64, 32), precision="float32", heads=()):
 
     shapes = jax.eval_shape(Network(architecture, preprocessing, heads=heads).initialise, 0)
     return Model(architecture, preprocessing, jax.tree.map_with_path(draw, shapes), precision=precision, device_count=1)
+
+
+def pixels_of(height, width, count=3):
+    """Smooth, and unlike each other."""
+    coarse = np.random.default_rng(0).uniform(0, 255, (count, 5, 3, 3))
+    return np.asarray(jax.image.resize(coarse, (count, height, width, 3), "linear")).astype(np.uint8)
+
+
+def normalised(torch, pixels, mean=IMAGENET_MEAN, std=IMAGENET_STD):
+    return torch.tensor((pixels / 255 - mean) / std, dtype=torch.float32).permute(0, 3, 1, 2).contiguous()
+
+
+def assert_same_features(actual, expected):
+    expected = expected.detach().flatten(1).numpy()
+    assert np.ptp(expected, axis=0).max() > 0.02 * np.abs(expected).max(), "the output hardly depends on the image"
+    assert_trees_close(np.asarray(actual), expected, 5e-4)

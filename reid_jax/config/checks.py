@@ -40,7 +40,8 @@ RANGES = {
     "model.last_stride": (1, 2),
     "model.parts": (1, 64),
     "model.neck_width": (1, 2**16),
-    "loss.memory.temperature": (1e-3, 100),
+    **{f"loss.{name}.temperature": (1e-3, 100) for name in ("memory", "proxies", "contrastive")},
+    "loss.proxies.momentum": (0, 0.9999),
     "sampler.steps_per_epoch": (0, 10**6),
     "loss.identity.margin": (0, 1.5),
     "augment.pad": (0, 1024),
@@ -110,6 +111,10 @@ def _reid_conflicts(config: ConfigDict) -> Iterator[str]:
             "The triplet loss needs two identities in a batch and two images of each. Set sampler.images_per_identity "
             "between 2 and half of batch_size, or loss.triplet.weight to 0."
         )
+    if not 2 <= config.sampler.images_per_identity <= config.batch_size // 2:
+        for setting, is_on in (("loss.contrastive", loss.contrastive.weight), ("model.whitening", model.whitening)):
+            if is_on:
+                yield f"{setting} needs sampler.images_per_identity between 2 and half of batch_size."
     if not all(isinstance(epoch, int) for epoch in schedule.milestones):
         yield "schedule.milestones must be whole epochs, like 40,70."
     if schedule.milestones and schedule.decay != "steps":

@@ -47,6 +47,7 @@ def _reid() -> dict[str, Any]:
         },
         "sampler": {
             "images_per_identity": 4,  # K of a P×K batch. 0 shuffles images without regard to identity.
+            "across_cameras": False,  # An identity's K images come from as many cameras as possible.
             "balance_sources": False,  # Each training dataset fills an equal share of every batch.
             "steps_per_epoch": 0,  # With 0, an epoch goes through the training images about once.
         },
@@ -82,6 +83,7 @@ def _reid() -> dict[str, Any]:
             "neck": "bnneck",  # Or "linear" (a layer, then batch norm), "dense" (that and a ReLU), or "none".
             "neck_width": 512,  # Of the linear and dense necks.
             "head": "linear",  # The classifier. Or "circle", "arcface", "pcb" or "reidcaps".
+            "whitening": False,  # Outside training, shrink the directions in which one identity's images differ.
             "flip": False,  # An embedding is the sum of the image's and its mirror image's.
         },
         "loss": {  # A weight of 0 leaves a loss out.
@@ -90,6 +92,8 @@ def _reid() -> dict[str, Any]:
             # `soft` puts a softplus in place of the hinge. `after_neck` takes the embedding, not the pooled feature.
             "triplet": {"weight": 1.0, "margin": 0.3, "soft": False, "after_neck": False},
             "memory": {"weight": 0.0, "temperature": 0.05, "momentum": 0.2},  # PCL-CLIP's memory of centroids.
+            "proxies": {"weight": 0.0, "temperature": 0.05, "momentum": 0.2},  # One for each identity and camera.
+            "contrastive": {"weight": 0.0, "temperature": 0.1},  # Among the images of a batch.
             "centre": {"weight": 0.0, "learning_rate": 0.5},  # The centres have their own plain SGD.
             "capsule": {"weight": 0.0},  # Adds ReIDCaps's capsule layers, and their margin loss. They never decay.
             "clothes": {"weight": 0.0, "after_epochs": 25},  # The clothes-adversarial loss, CAL.

@@ -10,6 +10,8 @@ from jaxtyping import Int
 
 from reid_jax.errors import ReidError
 
+type Cameras = Int[np.ndarray, "N"] | None
+
 
 class Sampler(abc.ABC):
     steps_per_epoch: int
@@ -56,10 +58,14 @@ class IdentitySampler(Sampler):
     """P×K batches: P distinct identities with K images of each.
 
     Each identity's shuffled images are cut into groups of K, and P identities that have groups left are drawn
-    until fewer remain. An identity with fewer than K images repeats some.
+    until fewer remain. An identity with fewer than K images repeats some. Given the images' `cameras`, each
+    group has as many of them as it can.
     """
 
-    def __init__(self, labels: Int[np.ndarray, "N"], batch_size: int, images_per_identity: int) -> None:
+    def __init__(
+        self, labels: Int[np.ndarray, "N"], batch_size: int, images_per_identity: int, cameras: Cameras = None
+    ) -> None:
+        self._cameras = cameras
         if batch_size % images_per_identity:
             raise ReidError(
                 f"batch_size ({batch_size}) must be a multiple of sampler.images_per_identity ({images_per_identity})."
@@ -94,12 +100,19 @@ class IdentitySampler(Sampler):
         if len(members) < self._per_identity:
             return rng.choice(members, (1, self._per_identity))
         whole = len(members) - len(members) % self._per_identity
-        return rng.permutation(members)[:whole].reshape(-1, self._per_identity)
+        shuffled = rng.permutation(members)[:whole]
+        if self._cameras is None:
+            return shuffled.reshape(-1, self._per_identity)
+        # Sorted by camera and then dealt like cards, each camera's images go to different groups.
+        by_camera = shuffled[np.argsort(self._cameras[shuffled], kind="stable")]
+        return rng.permutation(by_camera.reshape(self._per_identity, -1).T)
 
 
-def sampler_for(labels: Int[np.ndarray, "N"], batch_size: int, images_per_identity: int) -> Sampler:
+def sampler_for(
+    labels: Int[np.ndarray, "N"], batch_size: int, images_per_identity: int, cameras: Cameras = None
+) -> Sampler:
     if images_per_identity:
-        return IdentitySampler(labels, batch_size, images_per_identity)
+        return IdentitySampler(labels, batch_size, images_per_identity, cameras)
     return PlainSampler(len(labels), batch_size)
 
 
@@ -107,7 +120,12 @@ class BalancedSampler(Sampler):
     """Every source fills an equal share of each batch, so small ones repeat. Any remainder goes to random sources."""
 
     def __init__(
-        self, labels: Int[np.ndarray, "N"], sources: Int[np.ndarray, "N"], batch_size: int, images_per_identity: int
+        self,
+        labels: Int[np.ndarray, "N"],
+        sources: Int[np.ndarray, "N"],
+        batch_size: int,
+        images_per_identity: int,
+        cameras: Cameras = None,
     ) -> None:
         self.steps_per_epoch = sampler_for(labels, batch_size, images_per_identity).steps_per_epoch
         self._rows = [np.flatnonzero(sources == source) for source in np.unique(sources)]
@@ -115,7 +133,10 @@ class BalancedSampler(Sampler):
         self._batch_size = batch_size
         share = math.ceil(batch_size / self._group / len(self._rows)) * self._group
         try:
-            self._samplers = [sampler_for(labels[rows], share, images_per_identity) for rows in self._rows]
+            self._samplers = [
+                sampler_for(labels[rows], share, images_per_identity, None if cameras is None else cameras[rows])
+                for rows in self._rows
+            ]
         except ReidError as error:
             raise ReidError(
                 f"With sampler.balance_sources, each source must fill {share} images of a batch, and one has too "

@@ -131,3 +131,8 @@ def _compiled(
 ) -> tuple[Callable[[Tree], Prepared], Callable[[Prepared, Tree], np.ndarray]]:
     prepare, finish = hoisted(functools.partial(function, *options), *jax.tree.unflatten(structure, shapes))
     return jax.jit(prepare), devices.map_batch(finish, dict(flags))
+
+
+def in_batches(values: np.ndarray, batch_size: int) -> list[np.ndarray]:
+    """The last may be shorter."""
+    return np.split(values, range(batch_size, len(values), batch_size))

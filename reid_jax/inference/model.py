@@ -13,13 +13,13 @@ from PIL import Image
 
 from reid_jax.arrays import Inputs, Tree
 from reid_jax.data import images as decoding
-from reid_jax.data.labels import camera_numbers
+from reid_jax.data.labels import UNKNOWN, camera_numbers
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.modalities import mirrored
 from reid_jax.data.modality_sources import SOBEL
 from reid_jax.data.records import Records
 from reid_jax.errors import ReidError
-from reid_jax.inference.batching import Inference
+from reid_jax.inference.batching import Inference, in_batches
 from reid_jax.inference.quick_start import QuickStart
 from reid_jax.models.layers import Compute
 from reid_jax.models.network import EMBEDDING_MODULES, Architecture, Network, Preprocessing
@@ -28,7 +28,7 @@ from reid_jax.storage import checkpoints
 from reid_jax.storage.model_folder import ModelFolder, find_checkpoint, split_step
 from reid_jax.storage.stored_sources import Sources, restore_sources
 from reid_jax.utils import files, user_code
-from reid_jax.utils.console import progress_bar
+from reid_jax.utils.console import log, progress_bar
 from reid_jax.utils.prefetch import prefetched
 
 ImageLike = str | Path | Image.Image | np.ndarray
@@ -102,13 +102,18 @@ class Model:
         self.input_fingerprint(records)  # Refuses images whose edges or keypoints are missing.
         batches: Iterable[Inputs] = records.decode_in_batches(self._decoders, self._batch_size)
         if self.architecture.cameras:
-            cameras = self._in_batches(self._camera_numbers(records))
+            numbers = self._camera_numbers(records)
+            if strange := np.count_nonzero(numbers == UNKNOWN):
+                log.info(
+                    f"the model takes the camera, and does not know that of {strange:,} of {len(numbers):,} images"
+                )
+            cameras = in_batches(numbers, self._batch_size)
             batches = (inputs | {"camera": own} for inputs, own in zip(batches, cameras, strict=False))
         return self._embed(batches, len(records), flip)
 
     def embed_rows(self, read: Callable[[np.ndarray], Inputs], count: int) -> Float[np.ndarray, "N D"]:
         """Embeds `count` images that are already decoded. `read` gives those of some rows."""
-        return self._embed(prefetched(read, self._in_batches(np.arange(count))), count, flip=False)
+        return self._embed(prefetched(read, in_batches(np.arange(count), self._batch_size)), count, flip=False)
 
     @property
     def width(self) -> int:
@@ -162,9 +167,6 @@ class Model:
     def _blank_view(self) -> tuple[Inputs, np.ndarray]:
         """A batch of one image, as `_forward` takes it."""
         return {key: blank[None] for key, blank in self.blank_inputs().items()}, np.zeros(1, bool)
-
-    def _in_batches(self, values: np.ndarray) -> list[np.ndarray]:
-        return np.split(values, range(self._batch_size, len(values), self._batch_size))
 
     def _camera_numbers(self, records: Records) -> np.ndarray:
         return camera_numbers(records.camera_keys(), self.architecture.cameras)

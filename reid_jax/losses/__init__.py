@@ -7,7 +7,7 @@ from reid_jax.losses.classification import (
     clothes_adversarial,
     smoothed_cross_entropy,
 )
-from reid_jax.losses.metric import batch_hard_triplet, centre_loss
+from reid_jax.losses.metric import batch_hard_triplet, centre_loss, each_positive_first
 
 __all__ = [
     "arcface_logits",
@@ -16,5 +16,6 @@ __all__ = [
     "centre_loss",
     "circle_logits",
     "clothes_adversarial",
+    "each_positive_first",
     "smoothed_cross_entropy",
 ]

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 
 def batch_hard_triplet(
@@ -24,3 +24,15 @@ def centre_loss(
     features: Float[Array, "B D"], labels: Int[Array, "B"], centres: Float[Array, "classes D"]
 ) -> Float[Array, ""]:
     return ((features.astype(jnp.float32) - centres[labels]) ** 2).sum(1).mean()
+
+
+def each_positive_first(
+    logits: Float[Array, "B N"], is_positive: Bool[Array, "B N"], is_negative: Bool[Array, "B N"]
+) -> Float[Array, ""]:
+    """A cross-entropy for each positive against all negatives, so that positives do not compete with each other.
+
+    An image that lacks either counts as 0.
+    """
+    negatives = jax.nn.logsumexp(jnp.where(is_negative, logits, -1e4), axis=1, keepdims=True)
+    by_pair = jnp.where(is_positive, jax.nn.softplus(negatives - logits), 0)
+    return (by_pair.sum(1) / jnp.maximum(is_positive.sum(1), 1)).mean()

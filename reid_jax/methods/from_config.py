@@ -9,6 +9,7 @@ from reid_jax.data.labels import Labels
 from reid_jax.errors import ReidError
 from reid_jax.methods.baseline import IdentityLoss, identity_loss, triplet_loss
 from reid_jax.methods.cal import cal
+from reid_jax.methods.camera_proxies import camera_proxies, contrastive_loss
 from reid_jax.methods.centre_loss import centre_loss
 from reid_jax.methods.margin_softmax import MARGINS, CosineClassifier
 from reid_jax.methods.own import own_loss, own_method
@@ -31,6 +32,10 @@ def method_of(config: ConfigDict, labels: Labels) -> Method:
         method += triplet_loss(**loss.triplet, parts=parts)
     if loss.memory.weight:
         method += centroid_memory(labels, **loss.memory)
+    if loss.proxies.weight:
+        method += camera_proxies(labels, **loss.proxies)
+    if loss.contrastive.weight:
+        method += contrastive_loss(**loss.contrastive)
     if loss.centre.weight:
         method += centre_loss(labels, **loss.centre)
     if loss.custom.weight:

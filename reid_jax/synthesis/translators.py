@@ -19,7 +19,7 @@ from reid_jax.data.images import Resize
 from reid_jax.data.leaks import TrainedOn
 from reid_jax.data.records import Records
 from reid_jax.errors import ReidError
-from reid_jax.inference.batching import Inference
+from reid_jax.inference.batching import Inference, in_batches
 from reid_jax.models.layers import Compute
 from reid_jax.runtime import hardware, process
 from reid_jax.storage.model_folder import find_checkpoint
@@ -46,7 +46,7 @@ class Translator(abc.ABC):
     def run(self, batches: Iterable[Pixels]) -> Iterator[Pixels]: ...
 
     def translate(self, pixels: Pixels) -> Pixels:
-        return np.concatenate(list(self.run(np.split(pixels, range(self.batch_size, len(pixels), self.batch_size)))))
+        return np.concatenate(list(self.run(in_batches(pixels, self.batch_size))))
 
     def batches_of(self, records: Records) -> Iterator[Pixels]:
         return (batch["pixels"] for batch in records.decode_in_batches({"pixels": self.resize}, self.batch_size))

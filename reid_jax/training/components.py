@@ -44,9 +44,10 @@ def data_of(config: ConfigDict, opener: Callable[[str], Dataset] = open_dataset)
 
 def build_sampler(config: ConfigDict, labels: Labels) -> Sampler:
     per_identity = config.sampler.images_per_identity
+    cameras = labels.camera if config.sampler.across_cameras else None
     if config.sampler.balance_sources:
-        return BalancedSampler(labels.identity, labels.source, config.batch_size, per_identity)
-    return sampler_for(labels.identity, config.batch_size, per_identity)
+        return BalancedSampler(labels.identity, labels.source, config.batch_size, per_identity, cameras)
+    return sampler_for(labels.identity, config.batch_size, per_identity, cameras)
 
 
 def build_architecture(config: ConfigDict, mixture: Mixture | None = None) -> Architecture:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from ml_collections import ConfigDict
 
 import reid_jax
 from benchmarks import scoring
@@ -63,9 +64,26 @@ def on_cpu(check: str, *arguments: Any) -> Figures:
 
 def step(precision: str, backbone: str) -> Figures:
     """One step of the strong baseline's augmentation and losses. With SGD, the update is the gradient."""
-    train_step, devices = _train_step(precision, backbone), parallel.Devices.for_batch(IMAGES, 1)
-    before = random_variables(train_step.network)
+    return _stepped(_train_step(precision, backbone))
+
+
+def method_step(precision: str, method: str) -> Figures:
+    """One step of a method's Market-1501 recipe, on a small backbone of its kind."""
+    config = reid_jax.recipe(f"market1501-{method}")
+    config.model.update(non_local=False)
+    config.model.options = {key: value for key, value in config.model.options.items() if key != "projection"}
+    is_vit = "patch" in config.model.backbone
+    return _stepped(_train_step(precision, "vit_tiny_patch16" if is_vit else "resnet18", config))
+
+
+def _stepped(train_step: TrainStep) -> Figures:
+    devices, before = parallel.Devices.for_batch(IMAGES, 1), random_variables(train_step.network)
     state = train_step.new_state(before, 0)
+    # An empty memory would give no gradient.
+    memories = {name: term for name, term in state.terms.items() if term.state is not None}
+    for name, term in memories.items():
+        filled = np.random.default_rng(0).standard_normal(term.state.shape, np.float32)
+        state.terms[name] = term._replace(state=filled / np.linalg.norm(filled, axis=1, keepdims=True))
     batch = devices.split(Batch({"pixels": _pixels(IMAGES)}, LABELS.as_table()))
     mapped = devices.map_step(train_step, train_step.network.compiler_options)
     state, metrics = mapped(devices.replicate(parallel.to_host(state)), batch, step_settings(0, 0, 1.0))
@@ -112,9 +130,9 @@ def fused_attention(precision: str, token_count: int) -> Figures:
     return {"attention": output, "attention's gradient": gradient}
 
 
-def _train_step(precision: str, backbone: str) -> TrainStep:
+def _train_step(precision: str, backbone: str, config: ConfigDict | None = None) -> TrainStep:
     set_up()
-    config = reid_jax.recipe()
+    config = config or reid_jax.recipe()
     config.precision, config.model.backbone = precision, backbone
     config.optimizer.update(name="sgd", weight_decay=0.0)
     return step_for(config, LABELS, SIZE)

@@ -23,7 +23,8 @@ Rows = Iterator[dict[str, Any]]
 FAMILIES = (
     *("resnet18", "resnet50", "resnext50_32x4d", "wide_resnet50_2", "densenet121", "mobilenet_v2"),
     *("mobilenet_v3_large", "mnasnet1_0", "googlenet", "inception_v3", "shufflenet_v2_x1_0", "squeezenet1_1"),
-    *("scnet50", "osnet_x1_0", "vit_base_patch16", "dinov2_small_patch14"),
+    *("scnet50", "osnet_x1_0", "vit_base_patch16", "dinov2_small_patch14", "clip_base_patch16"),
+    *("convnext_tiny", "swin_tiny"),
 )
 MODELS: dict[str, dict[str, Any]] = {
     "vit_base_patch16": {"model.backbone": "vit_base_patch16"},
@@ -31,6 +32,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "densenet121": {"model.backbone": "densenet121", "model.last_stride": 2},
     "fusion": {"model.modalities": "rgb,grey,edges", "model.last_stride": 2},
 }
+METHODS = ("transreid", "pcl-clip", "sbs", "mgn")
 EMBEDDERS = ("resnet34", "resnet50", "deit_small_patch16", "dinov2_small_patch14")
 OURS = "reid_jax"
 NEEDS = {"fast-reid": ("fastreid", "faiss", "pyximport"), "faiss": ("faiss",), "OpenVINO": ("openvino",)}
@@ -76,6 +78,17 @@ class Cases:
             config = self._config(MODELS[name])
             peers = {"eager": ("pytorch:eager", config, self.steps)}
             yield from ({"model": name} | row for row in self._compared(("ours:training", config, self.steps), peers))
+
+    def methods(self) -> Rows:
+        """Images a second of each method's bare step, as in its Market-1501 recipe."""
+        for name in self.only or METHODS:
+            config, steps = reid_jax.recipe(f"market1501-{name}"), 10 if self.has_gpu else 1
+            config.batch_size = config.batch_size if self.has_gpu else 8
+            if self.size != data.SIZE:
+                config.data.height, config.data.width = self.size
+            is_fast_reids = name in ("sbs", "mgn")
+            peers = {"fast-reid" if is_fast_reids else "eager": ("pytorch_methods:training", name, config, steps)}
+            yield from ({"method": name} | row for row in self._compared(("methods:training", config, steps), peers))
 
     def test(self) -> Rows:
         """From Market-sized files to mAP, as a new process with compiled programs cached."""

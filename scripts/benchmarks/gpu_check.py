@@ -20,7 +20,7 @@ from typing import Any
 from tabulate import tabulate
 
 import reid_jax
-from benchmarks.cases import MODELS, Cases
+from benchmarks.cases import METHODS, MODELS, Cases
 from reid_jax.config.overrides import override
 from reid_jax.utils import files
 
@@ -28,6 +28,8 @@ Row = dict[str, Any]
 UNFINISHED = 3  # The exit status while pieces remain.
 SAVING_SECONDS = 30  # Kept back from a call's time, for a run to write its checkpoint.
 REHEARSAL = {"epochs": 1, "batch_size": 256, "data.height": 28, "data.width": 14, "augment.pad": 1}
+# Their parts need a few rows, and their networks are large.
+REHEARSAL_OF_METHODS = {"batch_size": 32, "data.height": 48, "data.width": 28, "sampler.steps_per_epoch": 2}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +91,8 @@ def _trained(recipe: str, has_gpu: bool, folder: Path) -> Iterable[Row]:
     config = reid_jax.recipe(recipe)
     if not has_gpu:
         override(config, REHEARSAL)
+        if config.model.variant != "none" or config.sampler.steps_per_epoch:
+            override(config, REHEARSAL_OF_METHODS)
     results = reid_jax.train(config, folder / recipe, devices=1)
     images = files.read_json(folder / recipe / "run.json")["steps_per_epoch"] * config.batch_size
     seconds = sum(images / row["images_per_second"] for row in read_metrics(folder / recipe) if "epoch" in row)
@@ -109,10 +113,14 @@ PIECES = {
     "attention-even": _agreement("fused_attention", 130),
     "step-vit": _agreement("step", "vit_tiny_patch16"),
     "embedding-vit": _agreement("embedding", "dinov2_small_patch14"),
+    **{f"embedding-{name}": _agreement("embedding", f"{name}_tiny") for name in ("convnext", "swin")},
+    **{f"step-{name}": _agreement("method_step", name) for name in (*METHODS, "cpu")},
     "bnneck-fast-reid": _speed("bnneck", "fast-reid", 5, _faster("fast-reid", 3)),
     "bnneck-hand-tuned": _speed("bnneck", "hand-tuned", 5, _faster("hand-tuned", 1.2)),
     "scoring-msmt17": _speed("scoring", "msmt17", 3, Target("peer / reid-jax", "compiled, s", 200)),
     **{f"training-{name}": _speed("models", name, 4, _faster("eager", 2)) for name in MODELS},
+    **{f"training-{name}": _speed("methods", name, 4, _faster("eager", 2)) for name in ("transreid", "pcl-clip")},
+    **{f"training-{name}": _speed("methods", name, 4, _faster("fast-reid", 2)) for name in ("sbs", "mgn")},
     "files-to-map": _speed("test", None, 4, _faster("fast-reid", 4)),
     "launch": _speed("launch", None, 3, Target("second", "seconds", most=15)),
     "feeding": _speed("feeding", None, 3, _faster("bare", 0.9)),
@@ -120,7 +128,12 @@ PIECES = {
     "market1501-fast": _accuracy("market1501-fast", _market("mAP", 86.1), _market("training, s", most=60)),
     "market1501-bnneck": _accuracy("market1501-bnneck", _market("rank-1", 94.0), _market("mAP", 85.4)),
     "cross-domain-best": _accuracy("cross-domain-best", Target("viper", "rank-1", 50)),
-    "market1501-best": _accuracy("market1501-best", _market("mAP", 90.3)),
+    "market1501-best": _accuracy("market1501-best", _market("mAP", 95)),
+    # Within half a point of the published mAP.
+    "market1501-transreid": _accuracy("market1501-transreid", _market("mAP", 88.5)),
+    "market1501-pcl-clip": _accuracy("market1501-pcl-clip", _market("mAP", 90.9)),
+    "market1501-sbs": _accuracy("market1501-sbs", _market("mAP", 88.8)),
+    "market1501-mgn": _accuracy("market1501-mgn", _market("mAP", 89.3)),
 }
 
 

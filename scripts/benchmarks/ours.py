@@ -1,5 +1,6 @@
 """reid_jax's side. Weights are random, since they do not change the speed."""
 
+import dataclasses
 import logging
 import os
 import shutil
@@ -15,6 +16,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from benchmarks.data import CAMERAS
 from benchmarks.timing import Laps, Work, seconds
 from reid_jax.arrays import Tree
 from reid_jax.data.labels import Labels
@@ -57,6 +59,8 @@ def labels_of(identities: np.ndarray) -> Labels:
 
 def step_for(config: ConfigDict, labels: Labels, size: tuple[int, int]) -> TrainStep:
     architecture = build_architecture(config)
+    if "camera" in architecture.side_inputs:
+        architecture = dataclasses.replace(architecture, cameras=tuple(map(str, range(CAMERAS))))
     preprocessing = starting_point("none", architecture, *size).preprocessing
     return build_step(config, method_of(config, labels), architecture, preprocessing)
 

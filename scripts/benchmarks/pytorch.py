@@ -21,6 +21,7 @@ from benchmarks.timing import Laps, Work
 from reid_jax.data.modalities import LUMA
 from reid_jax.data.samplers import sampler_for
 from reid_jax.models.backbones import IMAGENET_MEAN, IMAGENET_STD
+from reid_jax.runtime.hardware import processor_flags
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 torch.backends.cudnn.benchmark = True
@@ -36,7 +37,9 @@ class Setting(NamedTuple):
 
 FASTEST = Setting(True, torch.channels_last)
 SETTINGS = {"autocast, channels last": FASTEST, "autocast, channels first": Setting(True, torch.contiguous_format)}
-if DEVICE == "cpu":  # Without native bfloat16, autocast is the slower.
+if DEVICE == "cpu" and "avx512_bf16" not in processor_flags():  # Autocast would be many times slower.
+    SETTINGS = {"float32, channels first": Setting(False, torch.contiguous_format)}
+if DEVICE == "cpu":
     SETTINGS["float32, channels last"] = Setting(False, torch.channels_last)
 
 
@@ -48,6 +51,13 @@ def wait() -> None:
 def worker_counts() -> list[int]:
     cores = os.cpu_count() or 1
     return [1] if DEVICE == "cpu" else sorted({min(count, cores) for count in (4, 8, 16)})
+
+
+def hardest_gaps(features: Any, labels: Any) -> Any:
+    """For each image, the distance to its farthest match less that to its nearest non-match."""
+    norms, same = features.square().sum(1), labels[:, None] == labels
+    distances = (norms[:, None] + norms - 2 * features @ features.T).clamp(min=1e-12).sqrt()
+    return distances.masked_fill(~same, 0).amax(1) - distances.masked_fill(same, torch.inf).amin(1)
 
 
 class Baseline(nn.Module):
@@ -71,9 +81,7 @@ class Baseline(nn.Module):
         with self.setting.autocast():
             views = (self._view(images, modality) for modality in self.modalities)
             pooled = torch.cat([branch(view) for branch, view in zip(self.branches, views, strict=True)], 1).float()
-        norms, same = pooled.square().sum(1), labels[:, None] == labels
-        distances = (norms[:, None] + norms - 2 * pooled @ pooled.T).clamp(min=1e-12).sqrt()
-        gaps = distances.masked_fill(~same, 0).amax(1) - distances.masked_fill(same, torch.inf).amin(1)
+        gaps = hardest_gaps(pooled, labels)
         logits = self.classifier(self.neck(pooled))
         return functional.cross_entropy(logits, labels, label_smoothing=0.1) + (gaps + 0.3).relu().mean()
 

@@ -20,7 +20,6 @@ import reid_jax
 from reid_jax import ReidError
 from reid_jax.reports import plots, tables
 from reid_jax.storage import checkpoints, weight_files
-from reid_jax.training.optimizers import layers_after
 from reid_jax.utils import downloads, files, locks
 from tfds_builders import sources
 
@@ -150,13 +149,3 @@ def test_a_stalled_server_ends_a_download(tmp_path, monkeypatch, torch):
             weight_files.read_weights(address)
         finished.set()
         server.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("name", "depth"), [("swin_tiny_patch4_window7_224", 12), ("convnext_tiny", 18), ("vit_tiny_patch16_224", 12)]
-)
-def test_layer_decay_follows_the_order_of_timms_blocks(timm, torch, name, depth):
-    with torch.device("meta"):
-        names = [name for name, _ in timm.create_model(name, num_classes=0).named_parameters()]
-    counts = layers_after([name.replace(".", "/").replace("s/", "s.") for name in names])
-    assert counts == sorted(counts, reverse=True) and set(counts) == set(range(depth + 2))

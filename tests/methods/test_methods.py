@@ -45,6 +45,8 @@ SHRUNK = {
     "osnet_ain_x0_25": {"widths": (16, 128), "streams": 2},
     "dinov2_small_patch14": {"width": 64, "heads": 2, "depth": 1},
     "clip_base_patch16": {"width": 64, "heads": 2, "depth": 1},
+    "convnext_tiny": {"depths": (1,), "width": 16},
+    "swin_tiny": {"depths": (2,), "width": 32},
 }
 NO_NECK = {"model__neck": "none", "loss__triplet__weight": 0.0}
 METHODS = {
@@ -60,6 +62,10 @@ METHODS = {
         "model__modality_weights": "1,0.3",
     },
     "centres, GeM": {"loss__centre__weight": 5e-4, "model__pooling": "gem"},
+    "transreid": {
+        **{"model__backbone": "vit_narrow_patch8", "model__variant": "transreid", "model__neck": "none"},
+        **{"model__options__camera_weight": 0, "loss__triplet__soft": True},
+    },
     "cal": {"loss__clothes__weight": 1.0, "loss__clothes__after_epochs": 0},
 }
 

@@ -1,36 +1,42 @@
-"""Every listed backbone beside another library's, and other libraries' checkpoints as models."""
+"""Every listed backbone beside another library's."""
 
+import dataclasses
 import functools
 import http.server
 import re
-import shutil
 import threading
 
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import assert_trees_close, labels_of, reid, step_of
+from helpers import assert_same_features, assert_trees_close, labels_of, normalised, pixels_of, step_of
 
 import reid_jax
 from reid_jax import ReidError
 from reid_jax.losses import smoothed_cross_entropy
-from reid_jax.models.backbones import BACKBONES, IMAGENET_MEAN, IMAGENET_STD
-from reid_jax.models.conversion import from_state_dict
+from reid_jax.models.backbones import BACKBONES
+from reid_jax.models.conversion import from_state_dict, to_state_dict
 from reid_jax.models.layers import Compute
 from reid_jax.models.network import Architecture, Network
 from reid_jax.storage.starting_point import starting_point
-from reid_jax.storage.weight_files import read_weights
 from reid_jax.studies import load_study
 
 UNOPTIMISED = {"xla_backend_optimization_level": 0}  # Each network runs once.
-SIZES = {"inception": (107, 91), "scnet": (160, 128), "dinov2": (42, 42), "patch16": (48, 48)}
+SIZES = {
+    "inception": (107, 91),
+    "scnet": (160, 128),
+    "dinov2": (42, 42),
+    "patch16": (48, 48),
+    "swin": (132, 60),
+    "convnext": (64, 36),
+}
 # These have other tensor names in torchvision than in timm.
 TWICE = ("mobilenet_v2", "mobilenet_v3_small", "mobilenet_v3_large", "mnasnet1_0")
 # These differ from a sibling only in their weights' names and shapes, which loading checks.
 DEEPER = {
     *("vit_small_patch16", "vit_base_patch16", "deit_tiny_patch16", "deit_base_patch16", "dinov2_base_patch14"),
-    *("resnet34", "osnet_x0_25", "osnet_ain_x0_25"),
+    *("resnet34", "convnext_base", "swin_base", "osnet_x0_25", "osnet_ain_x0_25"),
     *("resnet101", "resnet152", "resnext101_32x8d", "wide_resnet101_2", "scnet101"),
     *("densenet161", "densenet169", "densenet201", "osnet_x0_5", "osnet_x0_75", "osnet_ain_x0_5", "osnet_ain_x0_75"),
 }
@@ -47,22 +53,6 @@ SCNET_NAMES = {
     r"identity_block\.conv\.(conv|bn)\.": lambda m: f"downsample.{1 + (m[1] == 'bn')}.",
     r"identity_block\.(conv|bn)": lambda m: f"downsample.{int(m[1] == 'bn')}",
 }
-
-
-def pixels_of(height, width, count=3):
-    """Smooth, and unlike each other."""
-    coarse = np.random.default_rng(0).uniform(0, 255, (count, 5, 3, 3))
-    return np.asarray(jax.image.resize(coarse, (count, height, width, 3), "linear")).astype(np.uint8)
-
-
-def normalised(torch, pixels, mean=IMAGENET_MEAN, std=IMAGENET_STD):
-    return torch.tensor((pixels / 255 - mean) / std, dtype=torch.float32).permute(0, 3, 1, 2).contiguous()
-
-
-def assert_same_features(actual, expected):
-    expected = expected.detach().flatten(1).numpy()
-    assert np.ptp(expected, axis=0).max() > 0.02 * np.abs(expected).max(), "the output hardly depends on the image"
-    assert_trees_close(np.asarray(actual), expected, 5e-4)
 
 
 @pytest.mark.parametrize(
@@ -135,36 +125,6 @@ def test_images_too_small_for_a_backbone_are_explained():
         starting_point("none", Architecture("inception_v3"), 64, 32)
 
 
-def imported(tmp_path, file, backbone, pixels):
-    size = ("--height", pixels.shape[1], "--width", pixels.shape[2])
-    status, _, messages = reid("import", file, "--backbone", backbone, "--out", tmp_path / "model", *size)
-    assert status == 0, messages
-    return reid_jax.load(tmp_path / "model", precision="float32", devices=1)
-
-
-@pytest.mark.parametrize(
-    ("name", "backbone", "is_zip"),
-    [
-        ("osnet_ain_x0_25", "osnet_ain_x0_25", False),
-        ("resnet18", "resnet18", True),
-        ("resnet50_fc512", "resnet50", False),
-        ("pcb_p4", "resnet50", True),
-        ("pcb_p6", "resnet50", True),
-    ],
-)
-def test_torchreid_checkpoints_embed_as_they_did(name, backbone, is_zip, torch, peers, tmp_path):
-    pixels = pixels_of(112, 48)
-    model = peers.unsettle(peers.torchreid_model(name, 7))
-    peers.settle_statistics(model, normalised(torch, pixels))
-    checkpoint = {
-        "state_dict": torch.nn.DataParallel(model).state_dict(),
-        "rank1": np.float32(0.9),
-        "optimizer": torch.optim.Adam(model.parameters()).state_dict(),
-    }
-    torch.save(checkpoint, file := tmp_path / "model.pth.tar-60", _use_new_zipfile_serialization=is_zip)
-    assert_same_features(imported(tmp_path, file, backbone, pixels).embed(pixels), model(normalised(torch, pixels)))
-
-
 def test_pcb_scores_and_loses_as_torchreids(torch, peers):
     pixels, labels = pixels_of(112, 48), np.array([0, 3, 5])
     theirs = peers.unsettle(peers.torchreid_model("pcb_p4", 7))
@@ -189,45 +149,28 @@ def test_pcb_scores_and_loses_as_torchreids(torch, peers):
     assert smoothed_cross_entropy(logits, labels, 0.1) == pytest.approx(sum(parts).item() / 4, 1e-4)
 
 
-@pytest.mark.parametrize(
-    ("is_agw", "pooling"),
-    [(False, "GlobalAvgPool"), (True, "GeneralizedMeanPooling"), (False, "GeneralizedMeanPoolingP")],
-)
-def test_fast_reid_checkpoints_embed_as_they_did(is_agw, pooling, torch, peers, tmp_path):
-    pixels, model = pixels_of(96, 48), peers.fast_reid_baseline(is_agw, is_agw, pooling)
-    peers.settle_statistics(peers.unsettle(model).backbone, normalised(torch, pixels))
-    model.heads.bottleneck[0].bias.data.zero_()
-    torch.save(
-        {"model": model.state_dict(), "epoch": 119, "metric": np.float64(0.9)}, file := tmp_path / "model_best.pth"
+@pytest.mark.parametrize(("source", "size"), [(None, (256, 128)), ((96, 48), (256, 128))])
+def test_swin_resamples_its_position_biases_as_timm(source, size, torch, timm):
+    resize = pytest.importorskip("timm.layers").resize_rel_pos_bias_table
+    old, name = (3, 2) if source else (7, 7), "layers.3.blocks.0.attn.relative_position_bias_table"
+    table = np.random.default_rng(0).standard_normal(((2 * old[0] - 1) * (2 * old[1] - 1), 3), np.float32)
+    adapted = BACKBONES["swin_tiny"].build().adapt_weights({name: table}, source, size)[name]
+    np.testing.assert_allclose(adapted, resize(torch.tensor(table), (7, 4), (13 * 7, 3), old), atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "depth"), [("convnext_tiny", 18), ("swin_tiny", 12)])
+def test_layer_decay_gives_each_block_of_a_staged_backbone_its_own_rate(name, depth, torch, peers):
+    with torch.device("meta"):
+        in_order = [key for key, _ in peers.peer_of(name, (64, 64)).named_parameters()]
+    config = reid_jax.recipe()
+    config.model.backbone, config.optimizer.layer_decay = name, 0.5
+    step = step_of(config, labels_of(np.arange(4)), (64, 64))
+    shapes = jax.eval_shape(step.network.initialise, 0)["params"]["backbone"]
+    ones = {"backbone": jax.tree.map(lambda _: np.ones(()), shapes)}
+    sgd = dataclasses.replace(step.optimizer, name="sgd", weight_decay=0.0)
+    moved = jax.jit(lambda ones: sgd.update(jax.tree.map(lambda one: 0 * one, ones), ones, sgd.init(ones), -1.0)[0])(
+        ones
     )
-    if pooling == "GlobalAvgPool":  # Nothing in this file rules out GeM with a fixed power.
-        assert "--pooling average" in reid("import", file, "--backbone=resnet50", "--out", tmp_path / "unsure")[2]
-        (tmp_path / "config.yaml").write_text(f"MODEL:\n  HEADS:\n    POOL_LAYER: {pooling}\n")
-    ours = imported(tmp_path, file, "resnet50", pixels)
-    assert ours.preprocessing.interpolation == "bicubic"
-    assert_same_features(ours.embed(pixels), model.eval()(torch.tensor(pixels).float().permute(0, 3, 1, 2)))
-
-
-@pytest.mark.parametrize("is_zip", [False, True])
-def test_torch_files_give_tensors_and_run_nothing(torch, tmp_path, is_zip):
-    def read(saved, length=None):
-        torch.save(saved, path := tmp_path / "old.pth", _use_new_zipfile_serialization=is_zip)
-        path.write_bytes(path.read_bytes()[:length])
-        return read_weights(str(path))[0]
-
-    whole = torch.arange(24.0).reshape(2, 3, 4)
-    tensors = {"view": whole[1, :, ::2].T, "half": whole.bfloat16(), "learnt": torch.nn.Parameter(whole + 1)}
-    for name, array in read(tensors).items():
-        np.testing.assert_array_equal(array, tensors[name].detach().float())
-
-    class Harmful:
-        def __reduce__(self):
-            return (tmp_path / "ran").touch, ()
-
-    for arguments in ([tensors | {"other": Harmful()}], [tensors, -99]):
-        with pytest.raises(ReidError, match="is damaged, or holds more"):
-            read(*arguments)
-    assert not (tmp_path / "ran").exists()
-    shutil.move(shutil.make_archive(tmp_path / "first", "tar", tmp_path, "old.pth"), tmp_path / "first.pth")
-    with pytest.raises(ReidError, match="first, tar format"):
-        read_weights(str(tmp_path / "first.pth"))
+    rates = to_state_dict({"params": moved["backbone"]})
+    layers_after = [round(-np.log2(rates[key])) for key in in_order]
+    assert layers_after == sorted(layers_after, reverse=True) and set(layers_after) == set(range(depth + 2))

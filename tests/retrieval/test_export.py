@@ -14,7 +14,14 @@ from reid_jax.ops import pooling
 ARCHITECTURES = {
     "resnet with ibn and gem": Architecture("resnet10_narrow", ibn="a", pooling="gem"),
     "osnet": Architecture("osnet_ain_x0_25"),
-    "vit": Architecture("vit_narrow_patch8"),
+    "vit": Architecture(
+        "vit_narrow_patch8",
+        variant="transreid",
+        options=(("patch_stride", 6),),
+        cameras=("a", "b"),
+        whitening=True,
+        flip=True,
+    ),
     "pcb": Architecture("resnet10_narrow", pooling="stripes", parts=2, neck="none"),
     "fusion": Architecture("resnet10_narrow", modalities=("grey", "edges")),
 }
