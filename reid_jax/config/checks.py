@@ -106,15 +106,12 @@ def _reid_conflicts(config: ConfigDict) -> Iterator[str]:
         yield "loss.clothes cannot be the only loss."
     if config.method.options and not config.method.function:
         yield "method.options has no use without method.function."
-    if loss.triplet.weight and not 2 <= config.sampler.images_per_identity <= config.batch_size // 2:
-        yield (
-            "The triplet loss needs two identities in a batch and two images of each. Set sampler.images_per_identity "
-            "between 2 and half of batch_size, or loss.triplet.weight to 0."
-        )
-    if not 2 <= config.sampler.images_per_identity <= config.batch_size // 2:
-        for setting, is_on in (("loss.contrastive", loss.contrastive.weight), ("model.whitening", model.whitening)):
-            if is_on:
-                yield f"{setting} needs sampler.images_per_identity between 2 and half of batch_size."
+    for name in ("triplet", "contrastive"):
+        if loss[name].weight and not 2 <= config.sampler.images_per_identity <= config.batch_size // 2:
+            yield (
+                f"The {name} loss needs two identities in a batch and two images of each. Set "
+                f"sampler.images_per_identity between 2 and half of batch_size, or loss.{name}.weight to 0."
+            )
     if not all(isinstance(epoch, int) for epoch in schedule.milestones):
         yield "schedule.milestones must be whole epochs, like 40,70."
     if schedule.milestones and schedule.decay != "steps":

@@ -83,7 +83,6 @@ def _reid() -> dict[str, Any]:
             "neck": "bnneck",  # Or "linear" (a layer, then batch norm), "dense" (that and a ReLU), or "none".
             "neck_width": 512,  # Of the linear and dense necks.
             "head": "linear",  # The classifier. Or "circle", "arcface", "pcb" or "reidcaps".
-            "whitening": False,  # Outside training, shrink the directions in which one identity's images differ.
             "flip": False,  # An embedding is the sum of the image's and its mirror image's.
         },
         "loss": {  # A weight of 0 leaves a loss out.

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reid_jax.arrays import Maps, Padding, Tree
+from reid_jax.arrays import Maps, Padding
 from reid_jax.ops.convolutions import convolve
 from reid_jax.ops.normalisation import BatchNorm, InstanceNorm
 from reid_jax.ops.passes import float32_product, rectified, with_bias
@@ -41,10 +41,6 @@ class Compute:
 
     def whole_batch_size(self, share: Array) -> int:
         return len(share) * (jax.lax.axis_size(self.axis_name) if self.axis_name else 1)
-
-    def whole_batch(self, shares: Tree) -> Tree:
-        """Every device's rows."""
-        return jax.lax.all_gather(shares, self.axis_name, tiled=True) if self.axis_name else shares
 
     def own_share(self, whole: Float[Array, "B ..."]) -> Float[Array, "b ..."]:
         """This device's rows of something that every device has drawn for the whole batch."""

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
-from jaxtyping import Array, Float, Int, Real
+from jaxtyping import Array, Float, Real
 
 from reid_jax.arrays import Inputs, Tree
 from reid_jax.data.images import Resize
@@ -23,7 +23,6 @@ from reid_jax.models.heads import Head
 from reid_jax.models.layers import Compute, Features, Layers, unit_length
 from reid_jax.models.pooling import GeneralisedMean, stripes
 from reid_jax.models.variants import VARIANTS
-from reid_jax.models.whitening import Whitening
 from reid_jax.ops.pooling import global_average
 from reid_jax.runtime.hardware import CompilerOptions, compiler_options, compute_dtype, on_cpu
 from reid_jax.utils import user_code
@@ -77,7 +76,6 @@ class Architecture:
     variant: str = "none"
     options: tuple[tuple[str, Any], ...] = ()  # The backbone's own, by name.
     neck_width: int = 512
-    whitening: bool = False
     flip: bool = False
 
     @property
@@ -142,19 +140,10 @@ class Network(nn.Module):
     heads: tuple[tuple[str, Callable[..., Head]], ...] = ()  # Each one's name, and what builds it.
 
     @nn.compact
-    def __call__(
-        self, inputs: Inputs, train: bool = False, frozen: bool = False, identities: Int[Array, "B"] | None = None
-    ) -> Outputs:
-        """Runs the backbone, pooling, neck and heads. A `frozen` backbone gets no gradient and keeps its statistics.
-
-        Whitening needs the `identities` in training.
-        """
+    def __call__(self, inputs: Inputs, train: bool = False, frozen: bool = False) -> Outputs:
+        """Runs the backbone, pooling, neck and heads. A `frozen` backbone gets no gradient and keeps its statistics."""
         with self.compute.full_precision():
-            outputs = self._outputs(inputs, train, frozen)
-        if not self.architecture.whitening:
-            return outputs
-        whitening = Whitening(self.compute, name="neck_whitening")
-        return outputs._replace(embedding=whitening(outputs.embedding, train, identities))
+            return self._outputs(inputs, train, frozen)
 
     @nn.nowrap
     def _outputs(self, inputs: Inputs, train: bool, frozen: bool) -> Outputs:

@@ -98,13 +98,7 @@ def untrained_model(
     """A backbone as it is, whose embedding is the pooled feature of the RGB image."""
     if weights == "none":
         raise ReidError("Without training, a model needs weights, and they are 'none'.")
-    plain: Any = {
-        "pooling": "default",
-        "neck": "none",
-        "modalities": ("rgb",),
-        "modality_weights": (),
-        "whitening": False,
-    }
+    plain: Any = {"pooling": "default", "neck": "none", "modalities": ("rgb",), "modality_weights": ()}
     if architecture.variant != "none":  # Its new layers would be random.
         plain |= {"variant": "none", "options": (), "cameras": ()}
     architecture = dataclasses.replace(architecture, **plain)

@@ -164,7 +164,7 @@ class ReidTask(Task):
     def _embed_training_set(self, variables: Tree) -> Float[np.ndarray, "N D"]:
         network = self._train_step.network
         model = Model(
-            dataclasses.replace(network.architecture, whitening=False, flip=False),  # As the losses see embeddings.
+            dataclasses.replace(network.architecture, flip=False),  # As the losses see embeddings.
             network.preprocessing,
             parallel.to_host(variables),
             precision=self._config.precision,

@@ -134,7 +134,6 @@ class TrainStep:
             batch.inputs,
             train=True,
             frozen=self.frozen,
-            identities=Labels.from_table(batch.labels).identity,
             rngs={"batch": jax.random.fold_in(key, BATCH_STREAM)},
             mutable=["batch_stats"],
         )

@@ -1,6 +1,5 @@
 """reid_jax's bare step for a recipe, with its augmentation, losses and optimiser."""
 
-
 import jax
 import numpy as np
 from ml_collections import ConfigDict

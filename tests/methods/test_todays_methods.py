@@ -1,4 +1,4 @@
-"""TransReID, PCL-CLIP, camera proxies and whitening: each beside its definition, and in a run."""
+"""TransReID, PCL-CLIP and camera proxies: each beside its definition, and in a run."""
 
 import dataclasses
 
@@ -15,9 +15,7 @@ from reid_jax.data.samplers import IdentitySampler
 from reid_jax.methods import EpochStart, TermVariables
 from reid_jax.methods.camera_proxies import camera_proxies, contrastive_loss
 from reid_jax.methods.pcl_clip import centroid_memory
-from reid_jax.models.layers import Compute
 from reid_jax.models.network import Outputs
-from reid_jax.models.whitening import SHRINKAGE, Whitening
 from reid_jax.storage.starting_point import starting_point
 from reid_jax.training.schedule import Schedule
 
@@ -84,17 +82,6 @@ def test_proxies_and_the_contrastive_loss_are_their_definitions(seed):
     assert actual.value == pytest.approx(np.mean(by_image), 1e-4)
 
 
-def test_whitened_distances_are_mahalanobis_distances_of_the_within_class_covariance():
-    rng, identities, layer = np.random.default_rng(0), np.arange(40) // 4, Whitening(Compute())
-    x = (rng.standard_normal((40, 5)) @ rng.standard_normal((5, 5)) + 9 * rng.random((10, 5))[identities]).astype("f")
-    unchanged, variables = layer.apply(layer.init(jax.random.key(0), x, False, None), x, True, identities, mutable=True)
-    np.testing.assert_array_equal(unchanged, x)
-    within = np.mean([np.cov(x[identities == k].T) for k in range(10)], 0)
-    precision = np.linalg.inv(within / np.diag(within).mean() + SHRINKAGE * np.eye(5))
-    whitened = np.asarray(layer.apply(variables, x, False, None))
-    assert_trees_close(whitened @ whitened.T, x @ precision @ x.T, 1e-4)
-
-
 def test_batches_mix_cameras_and_still_use_each_image_once():
     identities, cameras = np.arange(96) // 12, np.arange(96) // 3 % 4
     batches = IdentitySampler(identities, 32, 4, cameras).one_pass(np.random.default_rng(0))
@@ -120,7 +107,7 @@ def test_the_sbs_schedule_is_flat_and_then_falls_to_fast_reids_floor():
 
 def test_the_new_parts_of_a_step_do_not_depend_on_the_devices_and_frozen_layers_stay():
     config = tiny_config(
-        **{"model__backbone": "vit_narrow_patch8", "model__options__drop_path": 0.3, "model__whitening": True},
+        **{"model__backbone": "vit_narrow_patch8", "model__options__drop_path": 0.3},
         **{"loss__proxies__weight": 1.0, "loss__contrastive__weight": 1.0, "augment__erase_with": "noise"},
         **{"optimizer__name": "sgd", "optimizer__frozen_layers": 2, "augment__erase": 0.5},
     )
@@ -159,7 +146,10 @@ def test_transreid_with_a_memory_trains_loads_and_starts_a_model_for_other_camer
         (TRANSREID | {"model__options__jigsaw": "no"}, "true or false"),
         (TRANSREID | {"model__options__drop_path": 1}, "from 0 to 0.9"),
         ({"model__variant": "mgn", "model__pooling": "gem"}, "makes its own parts"),
-        ({"model__whitening": True, "sampler__images_per_identity": 1, "loss__triplet__weight": 0}, "whitening needs"),
+        (
+            {"loss__contrastive__weight": 1, "sampler__images_per_identity": 1, "loss__triplet__weight": 0},
+            "contrastive loss needs",
+        ),
     ],
 )
 def test_settings_that_do_not_fit_are_explained(changes, message):

@@ -19,7 +19,6 @@ ARCHITECTURES = {
         variant="transreid",
         options=(("patch_stride", 6),),
         cameras=("a", "b"),
-        whitening=True,
         flip=True,
     ),
     "pcb": Architecture("resnet10_narrow", pooling="stripes", parts=2, neck="none"),
