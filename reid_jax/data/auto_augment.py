@@ -3,7 +3,7 @@
 It runs on the host, unlike other augmentation: few images get it, and a device would compute every operation for all.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import UInt8
@@ -62,7 +62,7 @@ POLICY = (
 
 
 def auto_augmented(
-    pixels: UInt8[np.ndarray, "B H W 3"], probability: float, seeds: list[tuple[int, ...]]
+    pixels: UInt8[np.ndarray, "B H W 3"], probability: float, seeds: Sequence[tuple[int, ...]]
 ) -> UInt8[np.ndarray, "B H W 3"]:
     """A copy in which each image has had the policy with `probability`. Each image has a seed of its own."""
     pixels = pixels.copy()
@@ -72,6 +72,6 @@ def auto_augmented(
         image = Image.fromarray(pixels[row])
         for name, chance, strength in POLICY[rng.integers(len(POLICY))]:
             if rng.random() < chance:
-                image = OPERATIONS[name](image, strength / 10, rng.choice([-1, 1]))
+                image = OPERATIONS[name](image, strength / 10, int(rng.choice([-1, 1])))
         pixels[row] = image
     return pixels

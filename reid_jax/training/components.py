@@ -53,10 +53,11 @@ def build_sampler(config: ConfigDict, labels: Labels) -> Sampler:
 def build_architecture(config: ConfigDict, mixture: Mixture | None = None) -> Architecture:
     """A backbone that takes the camera gets to know those of `mixture`."""
     settings = {key: value for key, value in config.model.items() if key != "weights"}
+    settings["options"] = option_pairs(config.model.options)
     if user_code.is_reference(config.model.backbone):
         user_code.load(config.model.backbone)  # First from the user's own file, which errors should point to.
         settings["backbone"] = user_code.trust(config.model.backbone)
-    architecture = Architecture(**settings | {"options": option_pairs(config.model.options)})
+    architecture = Architecture(**settings)
     if mixture and "camera" in architecture.side_inputs:
         cameras = tuple(filter(None, np.unique(mixture.camera_keys()).tolist()))
         if not cameras:

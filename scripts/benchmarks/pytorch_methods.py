@@ -83,7 +83,7 @@ def training(laps: Laps, method: str, config: ConfigDict, steps: int) -> None:
     count, size = config.batch_size, (config.data.height, config.data.width)
 
     def with_setting(setting: Setting) -> Work:
-        vits = {"transreid": TransReid, "pcl-clip": PclClip}
+        vits: dict[str, Any] = {"transreid": TransReid, "pcl-clip": PclClip}
         model = (vits[method](size) if method in vits else FastReid(method)).to(DEVICE, memory_format=setting.layout)
         if config.optimizer.name == "sgd":
             optimizer = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.9, weight_decay=1e-4, fused=True)

@@ -154,7 +154,7 @@ class ResNet(nn.Module):
 
     @nn.nowrap
     def _new_non_local_blocks(self) -> dict[str, np.ndarray]:
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for stage, count in enumerate(NON_LOCAL_COUNTS[self.depths], 1):
             blank = np.zeros((1, 1, 1, 4 * self.width * 2 ** (stage - 1)), np.float32)
             for index in range(count):

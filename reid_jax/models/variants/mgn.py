@@ -44,7 +44,7 @@ class Branches(ResNet):
     @nn.nowrap
     def adapt_weights(self, tensors: dict[str, np.ndarray], *sizes: object) -> dict[str, np.ndarray]:
         """Gives each branch a copy of a plain ResNet's later blocks."""
-        adapted = {}
+        adapted: dict[str, np.ndarray] = {}
         for name, tensor in ResNet.adapt_weights(self, tensors, *sizes).items():
             is_branched = name.startswith(("layer3.", "layer4.", "NL_3.")) and not name.startswith("layer3.0.")
             adapted |= {prefix + name: tensor for prefix in (BRANCHES if is_branched else [""])}

@@ -33,8 +33,8 @@ def backbone_of(tensors: Tensors) -> str:
     name = None
     if "layer1.0.conv2.weight" in tensors:
         blocks = {match[1] for key in tensors if (match := re.search(r"\blayer3\.(\d+)\.", key))}
-        shape = tensors["layer1.0.conv2.weight"].shape[:2]
-        name = RESNETS.get((len(blocks), "layer1.0.conv3.weight" in tensors, *shape))
+        outputs, inputs = tensors["layer1.0.conv2.weight"].shape[:2]
+        name = RESNETS.get((len(blocks), "layer1.0.conv3.weight" in tensors, outputs, inputs))
     elif key := next((key for key in OTHERS if key in tensors), None):
         name = OTHERS[key].get(len(tensors[key]))
     if name not in BACKBONES:
