@@ -13,7 +13,6 @@ from helpers import REPOSITORY, reid
 import reid_jax
 from reid_jax import methods
 from reid_jax.data.datasets import open_dataset
-from reid_jax.data.records import Records
 
 SHRUNK = ["--devices=1", "--config.epochs=1", "--config.data.height=32", "--config.data.width=16"]
 
@@ -22,7 +21,7 @@ SHRUNK = ["--devices=1", "--config.epochs=1", "--config.data.height=32", "--conf
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(REPOSITORY / "examples", "examples")
-    records = Records.joined(list(open_dataset("demo").splits.values()))[::4]
+    records = open_dataset("demo").all_records()[::4]
     for name, identity, content in zip(
         records.name, records.identity, records.read_rows(records.row.tolist()), strict=True
     ):

@@ -60,7 +60,7 @@ def training_source(
             f"{dataset.name} has no training images, only the splits {', '.join(dataset.splits)}. To train on "
             "those and test on other data, set data.pool_splits."
         )
-    records = Records.joined(list(dataset.splits.values())) if pool_splits else dataset.splits["train"]
+    records = dataset.all_records() if pool_splits else dataset.splits["train"]
     usable = ~records.is_distractor
     if multi_camera_only:
         usable &= records.seen_by_several_cameras()

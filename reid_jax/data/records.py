@@ -162,6 +162,10 @@ class Dataset:
     is_split_by_hash: bool = False
     ancestry: Path | None = None
 
+    def all_records(self) -> Records:
+        """The images of all the splits, each once."""
+        return Records.joined(list(self.splits.values()))
+
     def was_generated_from(self, other: "Dataset") -> bool:
         if "train" not in self.splits:
             return False

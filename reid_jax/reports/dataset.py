@@ -17,7 +17,7 @@ Panels = dict[tuple[str, str], dict[str, int]]
 
 def draw_statistics(dataset: Dataset, path: Path) -> None:
     path = files.output_file(path, ".png", ".svg", ".pdf")
-    records = Records.joined(list(dataset.splits.values()))
+    records = dataset.all_records()
     if path.resolve() in map(Path, records.name[np.strings.endswith(records.name, path.name)].tolist()):
         raise ReidError(f"{path} is one of the dataset's images. Choose another output.")
     picture = bar_panels(statistics(records), path.suffix[1:].lower())

@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 
-from reid_jax.data.records import Records
 from reid_jax.inference.embedding_cache import cached_embeddings
 from reid_jax.inference.model import Model, load
 from reid_jax.storage.starting_point import untrained_model
@@ -27,7 +26,7 @@ def map_points(plan: Plan, section: DomainMap) -> dict[str, np.ndarray]:
         return {}
     samples = {}
     for dataset in datasets:
-        records = Records.joined(list(dataset.splits.values()))
+        records = dataset.all_records()
         people = np.flatnonzero(~records.is_distractor)
         samples[dataset.name] = records[np.sort(np.random.default_rng(0).permutation(people)[: section.images_each])]
 

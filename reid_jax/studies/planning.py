@@ -82,16 +82,19 @@ class Plan:
 
     def config_of(self, row: Row, seed: int = 0) -> ConfigDict:
         config = self._stated_config(row, seed)
-        absent = self.absent_sources(row)
+        absent = self._absent_from(config)
         sources = sorted(name for name in map(str, config.data.train) if name not in absent)
         config.data.update(train=tuple(sources), test=("none",))
         return config
 
     def absent_sources(self, row: Row) -> list[str]:
         """The unavailable sources that the row trains without. Empty if it lacks them all, since it then cannot run."""
+        return self._absent_from(self._stated_config(row, 0))
+
+    def _absent_from(self, config: ConfigDict) -> list[str]:
         if not self.study.allows_fewer_sources:
             return []
-        sources = list(map(str, self._stated_config(row, 0).data.train))
+        sources = list(map(str, config.data.train))
         absent = [name for name in sources if not self.has([name])]
         return absent if len(absent) < len(sources) else []
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from reid_jax.data.mixture import training_source
 from reid_jax.data.modality_sources import PRECOMPUTED
-from reid_jax.data.records import Dataset, Records
+from reid_jax.data.records import Dataset
 from reid_jax.errors import some_of
 from reid_jax.evaluation.intervals import seed_margin
 from reid_jax.studies.description import AVERAGE, Best, Counts, Quoted, Row, Table
@@ -71,7 +71,7 @@ def tabulate_quoted(quoted: Quoted) -> dict[str, Any]:
 
 
 def _all_counts(dataset: Dataset) -> dict[str, int]:
-    return Records.joined(list(dataset.splits.values())).counts()
+    return dataset.all_records().counts()
 
 
 def _training_counts(plan: Plan, dataset: Dataset) -> dict[str, int] | None:

@@ -87,7 +87,7 @@ class ViewPlan:
     @functools.cached_property
     def other_records(self) -> Records:
         """The images of the identities that are not scored."""
-        everything = Records.joined(list(self.test_set.dataset.splits.values()))
+        everything = self.test_set.dataset.all_records()
         return everything[~np.isin(everything.identity, self.test_set.records.identity)]
 
     def check(self) -> None:
@@ -133,6 +133,7 @@ class ViewPlan:
             write_generated(self.translator(name), self.sources(split), split, folder, collapsed_below=0)
         return folder / "manifest.csv"
 
+    @functools.cache  # noqa: B019 (it hashes every image)
     def _generated_folder(self, name: str, split: str) -> Path:
         made_by: object = self._folder(name, self.generators[name].config).name if name in self.generators else name
         if name in self.study.generated:

@@ -28,9 +28,16 @@ class Imported(Copy):
     """
 
     folder: Path
+    _found: dict[str, list[Path | None]] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def paths(self, sources: Records) -> list[Path | None]:
-        """The path of each source's generated image, or None where it has none."""
+        """The path of each source's generated image, or None where it has none. The folder is searched once."""
+        key = files.fingerprint(sources.name.tolist(), sources.image_fingerprint())
+        if key not in self._found:
+            self._found[key] = self._search(sources)
+        return self._found[key]
+
+    def _search(self, sources: Records) -> list[Path | None]:
         if not self.folder.is_dir():
             raise ReidError(f"{self.folder} is not a folder of generated images.")
         is_ours = (self.folder / ANCESTRY_FILE).exists() and (self.folder / "manifest.csv").exists()
@@ -50,7 +57,7 @@ class Imported(Copy):
 
     def _listed_names(self, sources: Records) -> list[str | None]:
         """Each source's image according to the manifest that `reid translate` wrote."""
-        made = Records.joined(list(open_dataset(self.folder / "manifest.csv").splits.values()))
+        made = open_dataset(self.folder / "manifest.csv").all_records()
         by_source = dict(zip(made.source_digest.tolist(), made.name.tolist(), strict=True))
         names = [by_source.get(digest) for digest in sources.digest.tolist()]
         if not any(names):

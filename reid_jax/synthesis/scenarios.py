@@ -25,7 +25,8 @@ class Embedded:
         return Embedded(self.records[rows], self.vectors[rows])
 
     def beside(self, other: "Embedded") -> "Embedded":
-        return Embedded(Records.joined([self.records, other.records]), np.concatenate([self.vectors, other.vectors]))
+        records = Records.concatenated([self.records, other.records])
+        return Embedded(records, np.concatenate([self.vectors, other.vectors]))
 
 
 def embedded(
