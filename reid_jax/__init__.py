@@ -7,11 +7,11 @@ from reid_jax.errors import ReidError
 
 if TYPE_CHECKING:
     from reid_jax.benchmarking.evaluate import evaluate
+    from reid_jax.benchmarking.score import score
     from reid_jax.config.recipes import recipe
     from reid_jax.data.audit import check_data
     from reid_jax.evaluation.protocols import Trials
     from reid_jax.evaluation.reranking import Rerank
-    from reid_jax.evaluation.scoring import score
     from reid_jax.inference.model import load
     from reid_jax.methods.launch import train
     from reid_jax.retrieval.calibration import calibrate
@@ -48,7 +48,7 @@ _MODULES = {
     "export": "retrieval.export",
     "load": "inference.model",
     "recipe": "config.recipes",
-    "score": "evaluation.scoring",
+    "score": "benchmarking.score",
     "study": "studies.running",
     "train": "methods.launch",
     "translate": "synthesis.generating",

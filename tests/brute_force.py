@@ -40,14 +40,19 @@ def is_ignored(arrays, protocol, query):
     return (same("identities") & rule()) | own_key | (arrays["gallery_identities"] == -1)
 
 
+def ranking(arrays, matrix, query, protocol="cross-camera"):
+    """The query's (distance, is a match, gallery row), nearest first. A wrong item wins a tie."""
+    kept = np.flatnonzero(~is_ignored(arrays, protocol, query))
+    is_match = arrays["gallery_identities"][kept] == arrays["query_identities"][query]
+    return sorted(zip(matrix[query][kept], is_match, kept, strict=True))
+
+
 def scores(arrays, matrix, protocol="cross-camera", ap="step"):
     rows, without_match = [], 0
     for query, identity in enumerate(arrays["query_identities"]):
         if identity == -1:
             continue
-        kept = ~is_ignored(arrays, protocol, query)
-        ranking = sorted(zip(matrix[query][kept], arrays["gallery_identities"][kept] == identity, strict=True))
-        ranks = [rank for rank, (_, is_match) in enumerate(ranking, 1) if is_match]
+        ranks = [rank for rank, (_, is_match, _) in enumerate(ranking(arrays, matrix, query, protocol), 1) if is_match]
         if not ranks:
             without_match += 1
             continue

@@ -14,13 +14,11 @@ from reid_jax.evaluation.results import Result
 from reid_jax.evaluation.scoring import Scoring, score_embeddings
 from reid_jax.inference.model import Model, load
 from reid_jax.inference.test_sets import embed_test_set, require_a_match
-from reid_jax.reports.outputs import check_outputs, needs_diagnosis, write_outputs
+from reid_jax.reports.outputs import Name, OutputFiles
 from reid_jax.runtime import hardware, parallel
 from reid_jax.storage.model_folder import ModelFolder, split_step
 from reid_jax.utils import files
 from reid_jax.utils.console import log
-
-Name = str | Path
 
 
 def evaluate(
@@ -37,7 +35,10 @@ def evaluate(
     keypoints: Name | None = None,
     save_embeddings: Name | None = None,
     outputs: Sequence[Name] = (),
+    rankings: Name | None = None,
+    camera_pairs: Name | bool = False,
     pictures: bool | None = None,
+    maps: bool = True,
     **scoring_options: Any,
 ) -> list[Result]:
     """Scores each checkpoint on each dataset, and returns one result for each pair.
@@ -53,21 +54,21 @@ def evaluate(
         keypoints: The same, for keypoints.
         save_embeddings: A folder for files that `score` reads; or, for a single result, the `.npz` file.
         outputs: Files to write, by suffix: .json, .csv, .md, .tex or .html.
+        rankings: A .csv file for each query's AP, first true match and `top_hits`.
+        camera_pairs: True adds "camera_pairs" to each result. The name of a .csv file also writes them.
         pictures: Whether an HTML report shows images. By default it does unless the dataset's terms forbid it.
+        maps: Whether each of those images has a map of the model's attention or activation.
         scoring_options: The attributes of `Scoring`.
     """
-    paths = check_outputs(outputs)
-    dataset_paths = {Path(name).expanduser().resolve() for name in _listed(datasets)}
-    if overwritten := {path.resolve() for path in paths} & dataset_paths:
-        raise ReidError(f"{overwritten.pop()} is a dataset, and would be overwritten. Choose another output.")
-    scoring_options.setdefault("diagnose", needs_diagnosis(paths))
-    scoring = Scoring(**scoring_options)
+    output_files = OutputFiles.checked(outputs, rankings, camera_pairs, inputs=_listed(datasets))
+    scoring = output_files.scoring(**scoring_options)
     # These two are called for their errors, so that a bad option is refused before any work.
     hardware.compute_dtype(precision)
     parallel.Devices.of_this_process(devices)
     test_sets = [open_dataset(name).test_set(split) for name in _listed(datasets)]
     for test_set in test_sets:
         require_a_match(test_set, scoring.protocol_over(test_set.protocol))
+    output_files.require_cameras([test_set.labels()[0] for test_set in test_sets])
     checkpoints = [checkpoint for model in _listed(models) for checkpoint in _checkpoints(model, all_steps)]
     if baseline is not None:
         [first] = _checkpoints(baseline, all_steps=False)
@@ -88,7 +89,9 @@ def evaluate(
             reference = results[row % len(test_sets)]  # The baseline's results come first, one for each test set.
             if results[row].queries and reference.queries:
                 results[row] = results[row].compared_with(reference)
-    write_outputs(paths, results, test_sets, pictures)
+    # A report loads each model again for its maps, since all of them at once might not fit in memory.
+    loaders = [functools.partial(checkpoint.loaded, loader) for checkpoint in checkpoints for _ in test_sets]
+    output_files.write(results, test_sets, pictures, loaders if maps else ())
     return results
 
 
@@ -96,6 +99,9 @@ def evaluate(
 class _Checkpoint:
     model: str | Model
     step: int | None = None
+
+    def loaded(self, loader: Callable[..., Model]) -> Model:
+        return self.model if isinstance(self.model, Model) else loader(self.model, step=self.step)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -131,7 +137,7 @@ def _evaluate_checkpoint(
     for test_set in test_sets:
         try:
             if not isinstance(model, Model):
-                model = loader(model, step=checkpoint.step)
+                model = checkpoint.loaded(loader)
             log.info("scoring %s, step %d, on %s", name, model.step, test_set.name)
             embeddings = embed_test_set(model, test_set, flip=flip)
             embeddings = dataclasses.replace(embeddings, protocol=scoring.protocol_over(embeddings.protocol))

@@ -11,7 +11,7 @@ from reid_jax.cli.common import (
     loading_options,
     show,
 )
-from reid_jax.cli.scoring import add_scoring_options, scoring_options
+from reid_jax.cli.scoring import add_scoring_options, output_options, scoring_options
 from reid_jax.errors import ReidError
 
 
@@ -30,6 +30,9 @@ def register(commands: Commands) -> None:
         action=argparse.BooleanOptionalAction,
         help="show images in an .html report; default: unless the dataset's terms forbid it",
     )
+    parser.add_argument(
+        "--no-maps", dest="maps", action="store_false", help="show those images without attention or activation maps"
+    )
     add_scoring_options(parser)
 
 
@@ -38,9 +41,9 @@ def evaluate(options: argparse.Namespace) -> None:
     import reid_jax
     from reid_jax.reports import tables
 
-    names = ("split", "all_steps", "baseline", "flip", "save_embeddings", "pictures")
+    names = ("split", "all_steps", "baseline", "flip", "save_embeddings", "pictures", "maps")
     chosen = {name: getattr(options, name) for name in names} | loading_options(options) | scoring_options(options)
-    results = reid_jax.evaluate(options.models, options.on, outputs=options.output, **chosen)
+    results = reid_jax.evaluate(options.models, options.on, **output_options(options), **chosen)
     show(options, [dict(result) for result in results], tables.terminal(results))
     if errors := [result["error"] for result in results if "error" in result]:
         raise ReidError("\n".join([f"{len(errors)} of {len(results)} results failed.", *dict.fromkeys(errors)]))

@@ -3,7 +3,7 @@
 import argparse
 
 from reid_jax.cli.common import Commands, add_command, show
-from reid_jax.cli.scoring import add_scoring_options, scoring_options
+from reid_jax.cli.scoring import add_scoring_options, output_options, scoring_options
 
 
 def register(commands: Commands) -> None:
@@ -19,15 +19,11 @@ def score(options: argparse.Namespace) -> None:
     The file holds query_embeddings, gallery_embeddings, query_identities and gallery_identities, and may hold
     *_cameras, *_tracklets, *_clothes, *_keys, *_times and a protocol.
     """
-    import reid_jax
+    from reid_jax.benchmarking.score import score_sources
     from reid_jax.reports import tables
-    from reid_jax.reports.outputs import check_outputs, needs_diagnosis, write_outputs
+    from reid_jax.reports.outputs import OutputFiles
 
-    paths = check_outputs(options.output)
-    chosen = scoring_options(options) | {"diagnose": needs_diagnosis(paths)}
-    results = [reid_jax.score(options.file, **chosen)]
-    if options.baseline:
-        baseline = reid_jax.score(options.baseline, **chosen)
-        results = [baseline, results[0].compared_with(baseline)]
-    write_outputs(paths, results)
+    output_files = OutputFiles.checked(**output_options(options))
+    scoring = output_files.scoring(**scoring_options(options))
+    results = score_sources(options.file, options.baseline, scoring, output_files)
     show(options, dict(results[-1]), tables.terminal(results))

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from reid_jax.cli.common import given
+from reid_jax.errors import ReidError
 from reid_jax.evaluation.protocols import PROTOCOLS
 
 
@@ -13,6 +15,16 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="FILE",
         help="also write a .json, .csv, .md or .tex table, or an .html report; repeatable",
+    )
+    parser.add_argument("--rankings", metavar="FILE.csv", help="write each query's AP, first true match and top hits")
+    parser.add_argument("--top-hits", type=int, metavar="K", help="how many hits --rankings lists; default: 10")
+    parser.add_argument(
+        "--camera-pairs",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="FILE.csv",
+        help="score each query camera against each gallery camera, for this file and for the JSON",
     )
     group = parser.add_argument_group("scoring")
     group.add_argument("--protocol", choices=PROTOCOLS, help="default: the data's own")
@@ -34,10 +46,19 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=int)
 
 
+def output_options(options: argparse.Namespace) -> dict[str, Any]:
+    if options.top_hits is not None and not options.rankings:
+        raise ReidError("--top-hits is for the file of --rankings. Add --rankings FILE.csv.")
+    if options.camera_pairs is True and not (options.json or options.output):
+        raise ReidError("--camera-pairs has nowhere to put them. Give it a .csv file, or add --json.")
+    return {"outputs": options.output, "rankings": options.rankings, "camera_pairs": options.camera_pairs}
+
+
 def scoring_options(options: argparse.Namespace) -> dict[str, Any]:
     from reid_jax.evaluation.reranking import Rerank
 
     chosen = {name: getattr(options, name) for name in ("protocol", "distance", "ap", "query_expansion", "block_size")}
+    chosen |= given(options, "top_hits")
     tuned = {
         name: value for name in ("k1", "k2", "weight") if (value := getattr(options, f"rerank_{name}")) is not None
     }

@@ -254,7 +254,8 @@ def _labels(records: Records, keys: Strings, known: Sequence[str]) -> Labels:
     columns = {label: getattr(records, label) for label in known}
     if "tracklet" in columns and (records.tracklet == "").any():  # An image outside any tracklet is one of its own.
         columns["tracklet"] = np.where(records.tracklet == "", keys, records.tracklet)
-    return Labels(records.identity, key=keys, time=records.time if (records.time >= 0).all() else None, **columns)
+    time = records.time if (records.time >= 0).all() else None
+    return Labels(records.identity, key=keys, time=time, name=records.name, **columns)
 
 
 def is_held_out(identity: Strings, fraction: float, purpose: str) -> Bool[np.ndarray, "N"]:

@@ -183,6 +183,11 @@ class Distances:
         block = self.space.place(self._query, queries, self.block_size)
         return lambda number: _squared_distances(*block, *self._chunk(number))
 
+    def as_distances(self, values: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+        """Values from tiles, as the distance that was asked for: 1 - cosine, or Euclidean."""
+        squared = np.maximum(values, 0, dtype=np.float64)
+        return squared / 2 if self.space.cosine else np.sqrt(squared) / self.space.scale
+
     def chunk_rows(self, number: int) -> Int[np.ndarray, "chunk"]:
         start = number * self.chunk_size
         return self.order[start : start + self.chunk_size]

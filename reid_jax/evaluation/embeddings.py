@@ -115,6 +115,8 @@ class Embeddings:
         if query.shape[1] != gallery.shape[1]:
             raise ReidError(f"query_embeddings are {query.shape[1]} wide, but gallery_embeddings {gallery.shape[1]}.")
         query_columns, gallery_columns = _label_columns(arrays, len(query), len(gallery))
+        query_names = query_columns.get("key", np.arange(len(query)))
+        gallery_names = gallery_columns.get("key", np.arange(len(gallery)))
         if "key" not in query_columns:
             _add_keys_if_one_set(query, gallery, query_columns, gallery_columns)
 
@@ -126,7 +128,7 @@ class Embeddings:
             protocol = default_protocol(cameras, tracklets)
         if "trials" in arrays:
             protocol = protocol.over(Trials(**json.loads(_text(arrays["trials"]))))
-        labels = Labels(**query_columns), Labels(**gallery_columns)
+        labels = Labels(**query_columns, name=query_names), Labels(**gallery_columns, name=gallery_names)
         stated = json.loads(_text(arrays.get("origin", "{}")))
         origin = {"fingerprint": _label_fingerprint(labels), "flip": None, "junk": 0}
         known_keys = ("model", "step", "dataset", "split", "precision", *CAVEATS, "edges", "keypoints", *origin)

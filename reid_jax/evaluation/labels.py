@@ -17,7 +17,8 @@ MAX_PAIRS_IN_BLOCK = 2**23
 class Labels:
     """The labels of the queries or of the gallery: [N] integers or strings for each label that is known.
 
-    A `key` names an image, so that a query that is also in the gallery never matches itself.
+    A `key` stands for an image, so that a query that is also in the gallery never matches itself. A `name` is only
+    what a report calls it: its path, or its row in the user's arrays.
     """
 
     identity: np.ndarray
@@ -26,15 +27,20 @@ class Labels:
     clothes: np.ndarray | None = None
     key: np.ndarray | None = None
     time: np.ndarray | None = None
+    name: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.identity)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(**{name: column[rows] for name, column in self.known().items()})
+        return type(self)(**{label: column[rows] for label, column in vars(self).items() if column is not None})
 
     def known(self) -> dict[str, np.ndarray]:
-        return {name: column for name, column in vars(self).items() if column is not None}
+        """The columns that scores can depend on."""
+        return {label: column for label, column in vars(self).items() if column is not None and label != "name"}
+
+    def names(self) -> np.ndarray:
+        return np.arange(len(self)) if self.name is None else self.name
 
 
 def joint_codes(query: np.ndarray, gallery: np.ndarray) -> tuple[Int[np.ndarray, "Q"], Int[np.ndarray, "G"]]:

@@ -52,10 +52,18 @@ def _merge(
     offset: int,
 ) -> tuple[Array, Array, Array]:
     """Updates one query's k nearest distances, their positions and its farthest distance with one more chunk."""
+    farthest = jnp.maximum(farthest, jnp.where(row < jnp.inf, row, 0).max())
+    return *with_nearest_of(row, offset, best, positions), farthest
+
+
+def with_nearest_of(
+    row: Float[Array, "chunk"], offset: int, best: Float[Array, "k"], positions: Int[Array, "k"]
+) -> tuple[Float[Array, "k"], Int[Array, "k"]]:
+    """One query's k nearest distances and their positions, after the chunk that starts at `offset`."""
     # The k nearest lie in the k groups with the smallest minima, and minima are far cheaper than top-k.
     groups = row.reshape(-1, GROUP)
     chosen = jnp.sort(jax.lax.top_k(-groups.min(1), min(len(best), len(groups)))[1])
     values = jnp.concatenate([best, groups[chosen].ravel()])
     candidates = jnp.concatenate([positions, offset + (chosen[:, None] * GROUP + jnp.arange(GROUP)).ravel()])
     negated, winners = jax.lax.top_k(-values, len(best))
-    return -negated, candidates[winners], jnp.maximum(farthest, jnp.where(row < jnp.inf, row, 0).max())
+    return -negated, candidates[winners]

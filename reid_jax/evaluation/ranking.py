@@ -18,12 +18,32 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from reid_jax.evaluation.distances import Distances
 from reid_jax.evaluation.labels import Matcher, Pairs
+from reid_jax.evaluation.neighbours import with_nearest_of
 from reid_jax.runtime.hardware import on_cpu
 from reid_jax.utils.prefetch import WORKERS
 
 KEPT_BYTES = 2**28
 ROWS_PER_TASK = 32
 Tile = Float[Array, "block chunk"]
+
+
+class NearestWrong:
+    """For each query of a block, the `count` nearest items of other identities in the tiles that it has watched."""
+
+    def __init__(self, pairs: Pairs, count: int) -> None:
+        # The items of a query's identity are a run of the gallery's order.
+        self._own_start = pairs.position[:, 0]
+        self._own_stop = self._own_start + pairs.exists.sum(1, dtype=np.int32)
+        self.distance: Float[ArrayLike, "B count"] = np.full((len(pairs.exists), count), np.inf, np.float32)
+        self.position: Int[ArrayLike, "B count"] = np.zeros((len(pairs.exists), count), np.int32)
+
+    def watching(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
+        """Passes the tiles on, so that listing hits computes no distance again."""
+        for number, tile in enumerate(tiles):
+            self.distance, self.position = _with_nearest_wrong(
+                tile, number * tile.shape[1], self._own_start, self._own_stop, self.distance, self.position
+            )
+            yield tile
 
 
 class RankedBlock(NamedTuple):
@@ -33,16 +53,18 @@ class RankedBlock(NamedTuple):
     pairs: Pairs
     order: Int[ArrayLike, "B M"]  # Of each query's pairs, nearest first.
     wrong_ahead: Int[ArrayLike, "B M"]  # In that order. A wrong item at the same distance counts as ahead.
+    own: Float[ArrayLike, "B M"]  # In the order of `pairs`.
+    nearest_wrong: NearestWrong
 
 
-def ranked_blocks(distances: Distances, matcher: Matcher) -> Iterator[RankedBlock]:
+def ranked_blocks(distances: Distances, matcher: Matcher, top_hits: int = 0) -> Iterator[RankedBlock]:
     """Ranks the queries a block at a time. Blocks are padded to one shape, so that each function compiles once."""
     size = min(distances.block_size, matcher.largest_block)
     for queries in matcher.blocks(size):
-        yield _ranked_block(distances, queries, matcher.pairs(queries).padded(size, matcher.most_pairs))
+        yield _ranked_block(distances, queries, matcher.pairs(queries).padded(size, matcher.most_pairs), top_hits)
 
 
-def _ranked_block(distances: Distances, queries: Int[np.ndarray, "b"], pairs: Pairs) -> RankedBlock:
+def _ranked_block(distances: Distances, queries: Int[np.ndarray, "b"], pairs: Pairs, top_hits: int) -> RankedBlock:
     """Goes over the gallery twice: to collect the `own` distances, then to count the items that are as near."""
     take, rank = (_take_by_numpy, _rank_by_numpy) if on_cpu() else (_take, _rank)
     compute_tile = distances.tiles(queries)
@@ -59,7 +81,24 @@ def _ranked_block(distances: Distances, queries: Int[np.ndarray, "b"], pairs: Pa
             kept[number] = tile
 
     tiles = (kept.pop(number) if number in kept else compute_tile(number) for number in range(distances.chunk_count))
-    return RankedBlock(queries, pairs, *rank(own, tiles))
+    nearest_wrong = NearestWrong(pairs, top_hits)
+    order, wrong_ahead = rank(own, nearest_wrong.watching(tiles) if top_hits else tiles)
+    return RankedBlock(queries, pairs, order, wrong_ahead, own, nearest_wrong)
+
+
+@jax.jit
+def _with_nearest_wrong(
+    tile: Tile,
+    offset: int,
+    own_start: Int[Array, "B"],
+    own_stop: Int[Array, "B"],
+    best: Float[Array, "B k"],
+    positions: Int[Array, "B k"],
+) -> tuple[Float[Array, "B k"], Int[Array, "B k"]]:
+    columns = offset + jnp.arange(tile.shape[1])
+    is_own = (own_start[:, None] <= columns) & (columns < own_stop[:, None])
+    wrong = jnp.where(is_own, jnp.inf, tile[: len(best)])
+    return jax.vmap(with_nearest_of, in_axes=(0, None, 0, 0))(wrong, offset, best, positions)
 
 
 @jax.jit

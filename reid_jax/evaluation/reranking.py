@@ -78,6 +78,9 @@ class RerankedDistances(Distances):
 
         return tile
 
+    def as_distances(self, values: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+        return values.astype(np.float64) + (1 - self._weight)
+
 
 def _summed(
     rows: Int[np.ndarray, "P"], columns: Int[np.ndarray, "P"], values: Float[np.ndarray, "P"], shape: tuple[int, ...]

@@ -9,8 +9,9 @@ from jaxtyping import Float, Int
 
 from reid_jax.errors import ReidError
 from reid_jax.evaluation.diagnosis import Diagnosis
+from reid_jax.evaluation.hits import Rankings
 from reid_jax.evaluation.intervals import bootstrap_interval
-from reid_jax.evaluation.metrics import METRICS
+from reid_jax.evaluation.metrics import by_metric
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,17 +30,17 @@ class QueryTable:
 
     def means(self) -> dict[str, float]:
         """Each metric's mean over the queries. This is where their APs become the mAP."""
-        return _by_metric(np.average(self.percentages, axis=0, weights=self.weight))
+        return by_metric(np.average(self.percentages, axis=0, weights=self.weight))
 
     def interval(self) -> dict[str, list[float]] | None:
         bounds = bootstrap_interval(self.percentages, self.weight, self.identity)
-        return None if bounds is None else _by_metric(bounds)
+        return None if bounds is None else by_metric(bounds)
 
     def spread(self) -> dict[str, float] | None:
         """The sample standard deviation over trials."""
         trials = [self.trial == trial for trial in np.unique(self.trial)]
         means = [np.average(self.percentages[rows], axis=0, weights=self.weight[rows]) for rows in trials]
-        return _by_metric(np.std(means, axis=0, ddof=1)) if len(means) > 1 else None
+        return by_metric(np.std(means, axis=0, ddof=1)) if len(means) > 1 else None
 
     def cmc(self, depth: int = 50) -> Float[np.ndarray, "depth"]:
         """The percentage of queries whose first match is within each rank, from 1."""
@@ -49,11 +50,16 @@ class QueryTable:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Result(Mapping[str, Any]):
-    """A read-only mapping, equal to what `--json` prints. A failure has an "error" in place of scores."""
+    """A read-only mapping, equal to what `--json` prints. A failure has an "error" in place of scores.
+
+    Attributes:
+        rankings: With `top_hits`, those of each trial and direction.
+    """
 
     summary: Mapping[str, Any]
     queries: QueryTable | None = None
     diagnosis: Diagnosis | None = None
+    rankings: Sequence[Rankings] = ()
 
     def __getitem__(self, key: str) -> Any:
         return self.summary[key]
@@ -93,8 +99,3 @@ class Result(Mapping[str, Any]):
         paired = dataclasses.replace(ours, percentages=gaps)
         named = {f"baseline_{key}": baseline[key] for key in ("model", "step", "file") if key in baseline}
         return self.adding(difference={**named, **paired.means(), "interval": paired.interval()})
-
-
-def _by_metric(values: np.ndarray) -> dict[str, Any]:
-    # Rounding removes the dust of summation, such as 100.00000000000001.
-    return dict(zip(METRICS, values.round(10).tolist(), strict=True))

@@ -5,20 +5,22 @@ items ahead of each match, `QueryScores` turns those counts into each query's sc
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from reid_jax.errors import ReidError, unknown
+from reid_jax.evaluation.breakdowns import CameraPairs, TimeGaps
 from reid_jax.evaluation.copies import with_keys_of_copies
-from reid_jax.evaluation.diagnosis import diagnose, scores_by_time_gap
+from reid_jax.evaluation.diagnosis import diagnose
 from reid_jax.evaluation.distances import DISTANCES, Distances, within_range
-from reid_jax.evaluation.embeddings import ARRAYS, Embeddings
+from reid_jax.evaluation.embeddings import Embeddings
 from reid_jax.evaluation.expansion import expanded_queries
+from reid_jax.evaluation.hits import MAX_TOP_HITS, TOP_HITS, Hits, Rankings
 from reid_jax.evaluation.labels import Matcher
-from reid_jax.evaluation.metrics import AP_RULES, QueryScores
+from reid_jax.evaluation.metrics import AP_RULES, METRICS, QueryScores
 from reid_jax.evaluation.protocols import Protocol, Trials, find_protocol
 from reid_jax.evaluation.ranking import ranked_blocks
 from reid_jax.evaluation.reranking import MAX_NEIGHBOURS, Rerank, RerankedDistances
@@ -40,6 +42,8 @@ class Scoring:
         query_expansion: How many gallery neighbours each query is averaged with first.
         block_size: At most about this many rows and columns of distances exist at a time.
         diagnose: Also find what an HTML report shows. With trials, it describes the first.
+        top_hits: Keep every query's ranking to this depth, in the result's `rankings`.
+        by_camera_pair: Add the scores of each query camera against each gallery camera, as "camera_pairs".
     """
 
     protocol: str | Protocol | None = None
@@ -50,6 +54,8 @@ class Scoring:
     query_expansion: int = 0
     block_size: int | None = None
     diagnose: bool = False
+    top_hits: int = 0
+    by_camera_pair: bool = False
 
     def __post_init__(self) -> None:
         for kind, value, choices in (("distance", self.distance, DISTANCES), ("AP rule", self.ap, AP_RULES)):
@@ -59,6 +65,8 @@ class Scoring:
             raise ReidError(f"Query expansion takes 0 to {MAX_NEIGHBOURS} neighbours, not {self.query_expansion}.")
         if self.block_size is not None and self.block_size < 1:
             raise ReidError(f"The block size must be at least 1, not {self.block_size}.")
+        if not 0 <= self.top_hits <= MAX_TOP_HITS:
+            raise ReidError(f"A ranking can list up to {MAX_TOP_HITS:,} top hits, not {self.top_hits}.")
 
     @property
     def reranking(self) -> Rerank | None:
@@ -81,22 +89,6 @@ class Scoring:
         return protocol.over(dataclasses.replace(trials, **{"fixed_identities": fixed, **changes}))
 
 
-def score(embeddings: str | Path | Mapping[str, Any] | None = None, /, **arguments: Any) -> Result:
-    """Scores an `.npz` file, a mapping with its arrays, or its arrays given by keyword.
-
-    Other keywords are the attributes of `Scoring`.
-    """
-    options = [field.name for field in dataclasses.fields(Scoring)]
-    if strange := arguments.keys() - {*options, *ARRAYS}:
-        raise unknown("argument", strange.pop(), (*options, *ARRAYS))
-    scoring = Scoring(**{name: arguments.pop(name) for name in options if name in arguments})
-    if not isinstance(embeddings, str | Path):
-        return score_embeddings(Embeddings.from_arrays({**(embeddings or {}), **arguments}), scoring)
-    if arguments:
-        raise ReidError("Give a file or arrays, not both.")
-    return score_embeddings(Embeddings.read(Path(embeddings).expanduser()), scoring).adding(file=str(embeddings))
-
-
 @explaining_lack_of_memory("Lower --block-size.")
 def score_embeddings(embeddings: Embeddings, scoring: Scoring) -> Result:
     """CMC, mAP and mINP, averaged over the queries that have a match and over any trials."""
@@ -105,19 +97,17 @@ def score_embeddings(embeddings: Embeddings, scoring: Scoring) -> Result:
     if scoring.distance == "euclidean":
         query, gallery = within_range(embeddings.query, embeddings.gallery)
         embeddings = dataclasses.replace(embeddings, query=query, gallery=gallery)
-    tables, query_counts = [], []
-    diagnosis = None
-    for trial, part in _trial_subsets(embeddings, protocol.trials):
-        matcher = Matcher(part.query_labels, part.gallery_labels, protocol)
-        matcher.require_a_match()
-        distances = _distances(part, matcher, scoring)
-        is_diagnosed = scoring.diagnose and not diagnosis
-        by_block, by_time_gap = [], []
-        for block in ranked_blocks(distances, matcher):
-            by_block.append(QueryScores.of(block, block.pairs.is_match))
-            if is_diagnosed:
-                by_time_gap.append(scores_by_time_gap(part, matcher, block))
-        scores = QueryScores.joined(by_block)
+    tables: list[QueryTable] = []
+    query_counts, rankings = [], []
+    camera_pairs = CameraPairs(embeddings, scoring.ap) if scoring.by_camera_pair or scoring.diagnose else None
+    time_gaps = TimeGaps(scoring.ap)
+    for trial, exchanged, part in _trial_subsets(embeddings, protocol.trials):
+        breakdowns: list[CameraPairs | TimeGaps] = [camera_pairs] if camera_pairs else []
+        top_hits = scoring.top_hits
+        if scoring.diagnose and not tables:
+            breakdowns.append(time_gaps)
+            top_hits = top_hits or TOP_HITS
+        scores, hits = _scores_and_hits(part, scoring, top_hits, breakdowns)
         table = QueryTable(
             identity=part.query_labels.identity[scores.query],
             trial=np.full(len(scores), trial),
@@ -127,8 +117,9 @@ def score_embeddings(embeddings: Embeddings, scoring: Scoring) -> Result:
         )
         tables.append(table)
         query_counts.append((len(scores), len(part.query) - len(scores)))
-        if is_diagnosed:
-            diagnosis = diagnose(part, distances, matcher, scores, by_time_gap, scoring.ap)
+        if hits:
+            aps, first_ranks = _of_every_query(scores, len(part.query), scoring.ap)
+            rankings.append(Rankings(trial, exchanged, part.query_labels, part.gallery_labels, hits, aps, first_ranks))
 
     queries = QueryTable.joined(tables)
     mean_counts = np.mean(query_counts, axis=0).tolist()
@@ -147,19 +138,48 @@ def score_embeddings(embeddings: Embeddings, scoring: Scoring) -> Result:
         "rerank": dataclasses.asdict(scoring.reranking) if scoring.reranking else False,
         "query_expansion": scoring.query_expansion,
     }
-    return Result(summary, queries, diagnosis)
+    pair_rows = camera_pairs.rows() if camera_pairs else []
+    if scoring.by_camera_pair:
+        summary["camera_pairs"] = pair_rows
+    diagnosis = diagnose(rankings[0], tables[0].percentages, pair_rows, time_gaps.rows()) if scoring.diagnose else None
+    return Result(summary, queries, diagnosis, rankings if scoring.top_hits else ())
 
 
-def _trial_subsets(embeddings: Embeddings, trials: Trials | None) -> Iterator[tuple[int, Embeddings]]:
-    """Each trial's number, with its queries and gallery. Without trials, the whole test set is trial 0."""
+def _scores_and_hits(
+    part: Embeddings, scoring: Scoring, top_hits: int, breakdowns: Sequence[CameraPairs | TimeGaps]
+) -> tuple[QueryScores, Hits | None]:
+    """Ranks one trial's queries, a block at a time, and adds each block to the `breakdowns`."""
+    matcher = Matcher(part.query_labels, part.gallery_labels, part.protocol)
+    matcher.require_a_match()
+    distances = _distances(part, matcher, scoring)
+    scores, hits = [], []
+    for block in ranked_blocks(distances, matcher, top_hits):
+        scores.append(QueryScores.of(block, block.pairs.is_match))
+        if top_hits:
+            hits.append(Hits.of(block, distances))
+        for breakdown in breakdowns:
+            breakdown.add(part, matcher, block)
+    return QueryScores.joined(scores), Hits.joined(hits) if hits else None
+
+
+def _of_every_query(scores: QueryScores, count: int, ap: str) -> tuple[Float[np.ndarray, "Q"], Int[np.ndarray, "Q"]]:
+    """AP and first rank, with NaN and 0 for the queries that have no match."""
+    aps, first_ranks = np.full(count, np.nan), np.zeros(count, int)
+    aps[scores.query] = scores.percentages(ap)[:, METRICS.index("map")]
+    first_ranks[scores.query] = scores.first_rank
+    return aps, first_ranks
+
+
+def _trial_subsets(embeddings: Embeddings, trials: Trials | None) -> Iterator[tuple[int, bool, Embeddings]]:
+    """Each trial's number, whether its sides are exchanged, and its images. Without trials, all are trial 0."""
     if not trials:
-        yield 0, embeddings
+        yield 0, False, embeddings
         return
     for draw in draws(embeddings, trials):
         if not len(draw.queries) or not len(draw.gallery):
             raise ReidError("No query can match in these trials: no identity has both a query and another image.")
         directed = embeddings.exchanged() if draw.exchanged else embeddings
-        yield draw.trial, directed.subset(draw.queries, draw.gallery)
+        yield draw.trial, draw.exchanged, directed.subset(draw.queries, draw.gallery)
 
 
 def _distances(embeddings: Embeddings, matcher: Matcher, scoring: Scoring) -> Distances:

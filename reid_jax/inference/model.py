@@ -100,11 +100,15 @@ class Model:
 
     def embed_records(self, records: Records, *, flip: bool = False) -> Float[np.ndarray, "N D"]:
         self.input_fingerprint(records)  # Refuses images whose edges or keypoints are missing.
+        return self._embed(self.input_batches(records), len(records), flip)
+
+    def input_batches(self, records: Records) -> Iterable[Inputs]:
+        """What the network takes for `records`, a batch at a time."""
         batches: Iterable[Inputs] = records.decode_in_batches(self._decoders, self._batch_size)
         if self.architecture.cameras:
             cameras = self._in_batches(self._camera_numbers(records))
             batches = (inputs | {"camera": own} for inputs, own in zip(batches, cameras, strict=False))
-        return self._embed(batches, len(records), flip)
+        return batches
 
     def embed_rows(self, read: Callable[[np.ndarray], Inputs], count: int) -> Float[np.ndarray, "N D"]:
         """Embeds `count` images that are already decoded. `read` gives those of some rows."""

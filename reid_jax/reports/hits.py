@@ -71,7 +71,7 @@ def write_hits(path: Path, results: Results, note: str) -> None:
 
     An image that has gone or changed, or whose dataset's terms forbid passing it on, has no picture.
     """
-    from reid_jax.reports.html import picture_uri, render  # Matplotlib is slow to import.
+    from reid_jax.reports.pages import picture_uri, render  # Only a page should wait for Jinja.
 
     @functools.cache
     def shareable(builder: str) -> Records | None:

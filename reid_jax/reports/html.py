@@ -1,97 +1,125 @@
 """One self-contained page of results."""
 
-import base64
-import io
-from collections.abc import Sequence
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 import numpy as np
 
-from reid_jax.data.images import thumbnail
 from reid_jax.data.records import TestSet
+from reid_jax.evaluation.diagnosis import Diagnosis, Wins, wins_over
+from reid_jax.evaluation.hits import Strip
 from reid_jax.evaluation.labels import Labels
 from reid_jax.evaluation.results import Result
 from reid_jax.reports import tables
+from reid_jax.reports.camera_pairs import heat_map
+from reid_jax.reports.curves import read_log, training_curves
+from reid_jax.reports.pages import data_uri, render
+from reid_jax.reports.pictures import Pictures, pictures_of
 from reid_jax.reports.plots import line_plot
-from reid_jax.storage.metrics_log import read_metrics
-from reid_jax.utils.console import printable
 
-TRAINING_CURVES = {
-    "loss": "loss",
-    "accuracy": "training accuracy",
-    "learning_rate": "learning rate",
-    "validation/map": "validation mAP (%)",
-}
+if TYPE_CHECKING:
+    from reid_jax.inference.model import Model
+
 CMC_DEPTH = 20
-THUMBNAIL_SIDE = 128
 
 
-def render(template: str, **values: Any) -> str:
-    loader = jinja2.PackageLoader("reid_jax.reports")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return printable(environment.get_template(template).render(**values), keep="\n\t")
+@dataclasses.dataclass(eq=False)
+class _Part:
+    """One result's part of the page. `strips` gathers every ranking of its model that the page shows."""
+
+    label: str
+    result: Result
+    diagnosis: Diagnosis
+    load_model: Callable[[], "Model"] | None
+    strips: list[Strip]
+    pictures: Pictures = dataclasses.field(default_factory=Pictures)
 
 
-def html_report(results: Sequence[Result], illustrated: Sequence[TestSet]) -> str:
-    """The page. Its ranked lists have pictures only where their test set is among the `illustrated`."""
+@dataclasses.dataclass(frozen=True)
+class _Comparison:
+    """Two models on one test set. The wins are None if their queries cannot be paired."""
+
+    first: _Part
+    second: _Part
+    first_wins: Wins | None
+    second_wins: Wins | None
+
+
+def html_report(
+    results: Sequence[Result],
+    illustrated: Sequence[TestSet] = (),
+    models: Sequence[Callable[[], "Model"]] = (),
+    runs: Mapping[str, Path] | None = None,
+    title: str = "Re-identification results",
+) -> str:
+    """The page.
+
+    Args:
+        illustrated: The test sets whose rankings have pictures.
+        models: For each result, a function that gives its model. With them, the pictures have maps.
+        runs: The folders whose training is plotted, by name. By default, those of the results' models.
+    """
     rows, notes = tables.display_rows(results)
-    by_fingerprint = {test_set.fingerprint(): test_set for test_set in illustrated}
-    datasets: dict[str, list[Result]] = {}
-    for result in results:
+    if runs is None:
+        names = [result["model"] for result in results if result.get("model") and "error" not in result]
+        runs = {name: Path(name).expanduser() for name in names}
+    test_sets = {test_set.fingerprint(): test_set for test_set in illustrated}
+    by_test_set: dict[tuple[str, str], list[tuple[Result, Any]]] = {}
+    for result, load_model in itertools.zip_longest(results, models):
         if result.queries:
-            datasets.setdefault(result["fingerprint"], []).append(result)
-
-    def items(labels: Labels, result: Result) -> list[dict[str, Any]]:
-        test_set = by_fingerprint.get(result["fingerprint"])
-        columns = {name: column.tolist() for name, column in labels.known().items()}
-        described = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-        return [item | {"picture": _thumbnail(test_set, item["key"]) if test_set else None} for item in described]
-
+            by_test_set.setdefault((result["fingerprint"], result.get("dataset", "")), []).append((result, load_model))
     return render(
         "report.html.jinja",
-        title="Re-identification results",
+        title=title,
         rows=rows,
         notes=notes,
-        training_plots=_training_plots(results),
-        datasets=[{"results": group, "cmc": _cmc_plot(group)} for group in datasets.values()],
-        label=tables.label,
-        items=items,
+        training=training_curves({name: [read_log(folder)] for name, folder in runs.items()}),
+        datasets=[_dataset(scored, test_sets.get(fingerprint)) for (fingerprint, _), scored in by_test_set.items()],
+        heat_map=heat_map,
+        items=_items,
     )
 
 
-def _cmc_plot(results: Sequence[Result]) -> str:
+def _dataset(scored: Sequence[tuple[Result, Any]], test_set: TestSet | None) -> dict[str, Any]:
+    """All that the page says of one test set. Each later model is compared with the first, which is any baseline."""
+    results = [result for result, _ in scored]
+    labels = _distinct([tables.label(result) for result in results])
+    parts = [
+        _Part(label, result, result.diagnosis, load_model, [*result.diagnosis.worst, *result.diagnosis.typical])
+        for label, (result, load_model) in zip(labels, scored, strict=True)
+        if result.diagnosis
+    ]
+    comparisons = [
+        _Comparison(parts[0], part, _wins(parts[0], part), _wins(part, parts[0]))
+        for part in parts[1:]
+        if all(part.result[key] == parts[0].result[key] for key in ("protocol", "trials"))
+    ]
+    if test_set:
+        for part in parts:
+            part.pictures = pictures_of(part.strips, test_set, part.load_model)
     ranks = np.arange(1, CMC_DEPTH + 1)
-    curves = {tables.label(result): (ranks, result.queries.cmc(CMC_DEPTH)) for result in results if result.queries}
-    return data_uri("image/svg+xml", line_plot(curves, "rank", "queries matched (%)"))
+    curves = {label: (ranks, r.queries.cmc(CMC_DEPTH)) for label, r in zip(labels, results, strict=True) if r.queries}
+    cmc = data_uri("image/svg+xml", line_plot(curves, "rank", "queries matched (%)"))
+    return {"name": results[0].get("dataset", "Ranking"), "cmc": cmc, "parts": parts, "comparisons": comparisons}
 
 
-def _training_plots(results: Sequence[Result]) -> dict[str, str]:
-    names = dict.fromkeys(result["model"] for result in results if result.get("model") and "error" not in result)
-    logs = {name: read_metrics(Path(name).expanduser()) for name in names}
-    plots = {}
-    for metric, title in TRAINING_CURVES.items():
-        curves = {}
-        for name, log in logs.items():
-            points = np.array([(row["step"], row[metric]) for row in log if metric in row])
-            if len(points):
-                curves[name] = points[:, 0], points[:, 1]
-        if curves:
-            plots[title] = data_uri("image/svg+xml", line_plot(curves, "step", title))
-    return plots
+def _distinct(labels: Sequence[str]) -> list[str]:
+    """Numbers the labels that repeat, such as those of one model with and without flipping."""
+    return [f"{label} ({row})" if labels.count(label) > 1 else label for row, label in enumerate(labels, 1)]
 
 
-def _thumbnail(test_set: TestSet, name: str) -> str:
-    records = next(side for side in (test_set.query, test_set.gallery) if name in side.name)
-    return picture_uri(records.read_rows(records.row[records.name == name].tolist())[0], name)
+def _wins(winner: _Part, loser: _Part) -> Wins | None:
+    """Also adds the examples to each part's `strips`."""
+    wins = wins_over(winner.diagnosis.rankings, loser.diagnosis.rankings)
+    for won, lost in wins.examples if wins else ():
+        winner.strips.append(won)
+        loser.strips.append(lost)
+    return wins
 
 
-def picture_uri(content: bytes, name: str) -> str:
-    jpeg = io.BytesIO()
-    thumbnail(content, name, THUMBNAIL_SIDE).save(jpeg, "JPEG", quality=80)
-    return data_uri("image/jpeg", jpeg.getvalue())
-
-
-def data_uri(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+def _items(labels: Labels) -> list[dict[str, Any]]:
+    columns = {label: column.tolist() for label, column in (labels.known() | {"name": labels.names()}).items()}
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]

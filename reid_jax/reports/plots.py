@@ -12,13 +12,16 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from jaxtyping import Float, UInt8
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from reid_jax.utils.console import printable
 
 Curves = Mapping[str, tuple[Sequence[float] | np.ndarray, Sequence[float] | np.ndarray]]
+type Points = Float[np.ndarray, "N 2"]
 Series = Mapping[str, Sequence[float | None]]
 STYLE: dict = {
     "text.parse_math": False,  # A "$" in a name is a dollar sign.
@@ -30,24 +33,52 @@ STYLE: dict = {
     "legend.frameon": False,
     "font.size": 9,
 }
+NO_METADATA = dict.fromkeys(("Date", "Creator"))
 MAX_POINTS = 300
 CELL_SIDE, GAP = 160, 4
 
 
 def line_plot(curves: Curves, x_label: str, y_label: str) -> bytes:
-    """An SVG of named curves. Long ones are averaged down to `MAX_POINTS`."""
+    """An SVG of named curves, with a legend."""
     with _figure(4.0, 2.6) as figure:
         axes = figure.subplots()
-        lines = []
-        for number, (x, y) in enumerate(curves.values()):
-            parts = np.array_split(np.column_stack([x, y]), min(len(x), MAX_POINTS))
-            points = np.array([part.mean(0) for part in parts])
-            style = ("-", "--", ":", "-.")[number // 10 % 4]
-            lines += axes.plot(*points.T, style, marker="o" if len(points) < 20 else None, markersize=3)
+        lines = [_line(axes, np.column_stack(curve), number) for number, curve in enumerate(curves.values())]
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
         axes.legend(lines, map(_shortened, curves), loc="upper left", bbox_to_anchor=(0, -0.18))
         return _svg(figure)
+
+
+def training_plot(groups: Sequence[Sequence[Points]], title: str, last_step: float) -> bytes:
+    """An SVG of curves from step 0. A group's curves look alike, as `line_style` of the group's number says."""
+    with _figure(3.0, 2.1) as figure:
+        axes = figure.add_axes((0.2, 0.2, 0.75, 0.68))  # Fitting the margins would draw it twice.
+        for number, curves in enumerate(groups):
+            for points in curves:
+                _line(axes, points, number).set_linewidth(1)
+        axes.set(xlabel="step", xlim=(0, 1.02 * last_step))
+        axes.set_title(_shortened(title), fontsize=10, y=1)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=4))
+        axes.yaxis.set_major_locator(MaxNLocator(nbins=4))
+        axes.yaxis.set_major_formatter("{x:.4g}")
+        return _saved(figure, "svg", metadata=NO_METADATA)
+
+
+def line_style(number: int) -> tuple[str, str]:
+    """A curve's colour and kind of line, in words that both Matplotlib and CSS know."""
+    return mpl.colors.to_hex(mpl.colormaps["tab10"](number % 10)), ("solid", "dashed", "dotted")[number // 10 % 3]
+
+
+def thinned(points: Points) -> Points:
+    """A long curve, averaged down to `MAX_POINTS`."""
+    starts = np.linspace(0, len(points), min(len(points), MAX_POINTS), endpoint=False).astype(int)
+    return np.add.reduceat(points, starts) / np.diff(starts, append=len(points))[:, None]
+
+
+def _line(axes: Axes, points: Points, number: int) -> Line2D:
+    colour, kind = line_style(number)
+    marker = "o" if len(points) < 20 else None
+    return axes.plot(*thinned(points).T, color=colour, linestyle=kind, marker=marker, markersize=3)[0]
 
 
 def progress_plot(stages: Sequence[str], panels: Mapping[str, tuple[Series, Series]]) -> bytes:
@@ -183,7 +214,7 @@ def _figure(width: float, height: float) -> Iterator[Figure]:
 
 
 def _svg(figure: Figure) -> bytes:
-    return _saved(figure, "svg", bbox_inches="tight", metadata=dict.fromkeys(("Date", "Creator")))
+    return _saved(figure, "svg", bbox_inches="tight", metadata=NO_METADATA)
 
 
 def _saved(figure: Figure, file_format: str, **options: Any) -> bytes:

@@ -1,32 +1,16 @@
-"""A study's results as text, Markdown and HTML. Measured and published figures never share a line."""
+"""A study's results as tables of text. Measured and published figures never share a line."""
 
 import collections
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from reid_jax.reports import plots, tables
-from reid_jax.reports.html import data_uri, render
-from reid_jax.utils import files
 
 Entry = Mapping[str, Any]
 NOT_MEASURED, NO_FIGURE, SUBSTITUTE = "…", "–", "†"
 NAME_WIDTH = 36
 HEADINGS = tables.SCORE_HEADINGS | {"map_trapezoid": "trapezoid mAP", "map_unstated": "mAP, rule unstated"}
 MAP_UNDER = {"step": "map", "trapezoid": "map_trapezoid", "unstated": "map_unstated"}
-
-
-def write_study(folder: Path, results: Entry, figures: Mapping[str, bytes]) -> None:
-    sections = [
-        section | {"lines": lines(section), "legend": legend(section), "image": _image(section.get("figure"), figures)}
-        for section in results["sections"]
-    ]
-    page = render("study.html.jinja", title=results["title"], sections=sections, status=status(results))
-    texts = {"report.html": page, "tables.md": as_text(results, markdown=True) + "\n"}
-    for name, content in {**figures, **{name: text.encode() for name, text in texts.items()}}.items():
-        with files.replacing(folder / name) as file:
-            file.write(content)
-    files.write_json(folder / "results.json", results)
 
 
 def as_text(results: Entry, markdown: bool = False) -> str:
@@ -61,6 +45,36 @@ def lines(section: Entry) -> list[dict[str, str]]:
                 labels["figures"] = kind
             rows.append(labels | cells)
     return rows
+
+
+def spreadsheet_rows(section: Entry) -> list[Entry]:
+    """The section's figures as numbers, unrounded. Scores have a row for each target, measured or published."""
+    if section["kind"] == "plain":
+        return section["rows"]
+    rows: list[Entry] = []
+    for row in section.get("rows", []):
+        if section["kind"] == "counts":
+            kinds = ["measured", "published"] if row["published"] else ["measured"]
+            rows += [{"row": row["name"], "figures": kind, **(row[kind] or {})} for kind in kinds]
+            continue
+        for kind, cells in (("measured", row["measured"]), ("published", _published(section, row))):
+            for target, heading in _targets(section).items():
+                if target in cells:
+                    labels = {"row": row["name"], "figures": kind, "target": heading, "split": section["split"]}
+                    rows.append(labels | _numbers(section, cells[target] or {}, row["substitutes"]))
+    return rows
+
+
+def _numbers(section: Entry, cell: Entry, substitutes: Sequence[str]) -> dict[str, Any]:
+    is_measured = "by_seed" in cell
+    numbers: dict[str, Any] = {"seeds": len(cell["by_seed"]["map"]) if is_measured else None}
+    for figure in _figures(section):
+        numbers[figure] = cell.get(figure)
+        numbers[figure + tables.DEVIATION] = (cell.get("spread") or {}).get(figure)
+    if section["baseline"]:
+        gain = cell.get("gain", {})
+        numbers |= {"map_gain": gain.get("map"), "map_gain_interval": gain.get("interval") or [None, None]}
+    return numbers | {"unfair": cell.get("unfair"), "substitutes": "; ".join(substitutes) if is_measured else None}
 
 
 def _has_published(section: Entry) -> bool:
@@ -174,10 +188,6 @@ def progress_figure(section: Entry) -> bytes | None:
     panels = {f"{HEADINGS[key]} (%)": (curves(measured, key), curves(published, key)) for key in figures}
     names = [f"{row['name']} {SUBSTITUTE}" if row["substitutes"] else row["name"] for row in section["rows"]]
     return plots.progress_plot(names, panels)
-
-
-def _image(name: str | None, figures: Mapping[str, bytes]) -> str | None:
-    return name and data_uri("image/png" if name.endswith(".png") else "image/svg+xml", figures[name])
 
 
 def _kinds(cells: Sequence[Entry | None], modality: str) -> str:

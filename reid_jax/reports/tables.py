@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,22 @@ SCORE_HEADINGS = {
     "map": "mAP",
     "minp": "mINP",
 }
+DEVIATION = "_std"  # After a column's name, the standard deviation of that column.
 _NAMES = ("model", "step", "dataset")
+# What tabulate leaves as it is, and pdfLaTeX would refuse or print as something else.
+_MATH_NAMES = {
+    **dict(
+        zip(
+            "±†→←↑↓≤≥≈≠∞",
+            ["pm", "dagger", "rightarrow", "leftarrow", "uparrow", "downarrow", "leq", "geq", "approx", "neq", "infty"],
+            strict=True,
+        )
+    ),
+    **{letter: unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"},
+    **{letter: unicodedata.name(letter).split()[-1].title() for letter in "ΓΔΘΞΠΣΦΨΩ"},
+    **{"λ": "lambda", "Λ": "Lambda"},  # Unicode spells them without the b.
+}
+_LATEX_SYMBOLS = {symbol: f"$\\{name}$" for symbol, name in _MATH_NAMES.items()} | {"|": r"\textbar{}", "−": "$-$"}
 
 
 def plain_table(rows: Sequence[Row], style: str = "simple", name_width: int | None = None) -> str:
@@ -49,15 +65,20 @@ def plain_table(rows: Sequence[Row], style: str = "simple", name_width: int | No
 
 
 def rounded(rows: Sequence[Row]) -> list[dict[str, str]]:
-    """JSON-like rows as text, each with every column. A list is an interval."""
+    """JSON-like rows as text, each with every column. A list is an interval, and a deviation joins its mean."""
 
     def text(value: Any) -> str:
         if isinstance(value, list):
             return " to ".join(f"{bound:+.1f}" for bound in value)
         return "" if value is None else format(value, {float: ".1f", int: ","}.get(type(value), ""))
 
-    headings = dict.fromkeys(key for row in rows for key in row)
-    return [{key.replace("_", " "): text(row.get(key)) for key in headings} for row in rows]
+    def cell(row: Row, key: str) -> str:
+        deviation = row.get(key + DEVIATION)
+        return text(row.get(key)) + ("" if deviation is None else f"±{text(deviation)}")
+
+    keys = dict.fromkeys(key for row in rows for key in row)
+    headings = [key for key in keys if not (key.endswith(DEVIATION) and key.removesuffix(DEVIATION) in keys)]
+    return [{key.replace("_", " "): cell(row, key) for key in headings} for row in rows]
 
 
 def display_rows(results: Sequence[Row]) -> tuple[list[dict[str, Any]], list[str]]:
@@ -65,8 +86,7 @@ def display_rows(results: Sequence[Row]) -> tuple[list[dict[str, Any]], list[str
     methods = list(dict.fromkeys(method_note(result) for result in results if "error" not in result))
     rows, failures = [], []
     for result in results:
-        names = _NAMES if "model" in result else ("file",)
-        row = {key: result[key] for key in names if result.get(key) is not None}
+        row = subject(result)
         if "error" in result:
             rows.append(row | {"rank-1": "failed"})
             failures.append(f"{label(result)} on {result['dataset']} failed: {result['error']}")
@@ -87,6 +107,12 @@ def display_rows(results: Sequence[Row]) -> tuple[list[dict[str, Any]], list[str
     headings = list(dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row))
     notes = [f"({number}) {method}" for number, method in enumerate(methods, 1)] if len(methods) > 1 else methods
     return [{key: row.get(key, "") for key in headings} for row in rows], notes + failures
+
+
+def subject(result: Row) -> dict[str, Any]:
+    """The columns that say what was scored."""
+    names = _NAMES if "model" in result else ("file",)
+    return {key: result[key] for key in names if result.get(key) is not None}
 
 
 def label(result: Row) -> str:
@@ -116,16 +142,24 @@ def markdown(results: Sequence[Row]) -> str:
     return "\n\n".join([markdown_table(rows), *map(markdown_text, notes)]) + "\n"
 
 
+def latex_text(text: str) -> str:
+    return printable(" ".join(text.split())).translate(str.maketrans(tabulate.LATEX_ESCAPE_RULES | _LATEX_SYMBOLS))
+
+
+def latex_table(rows: Sequence[Row], comments: Sequence[str] = ()) -> str:
+    """A `tabular` that needs only booktabs."""
+    table = plain_table(rows, "latex_booktabs").translate(str.maketrans(_LATEX_SYMBOLS))
+    table = re.sub(r"(?m)^( *)([\[*(])", r"\1{\2}", table)  # They would be options of the line break before them.
+    return "\n".join([table, *(f"% {printable(' '.join(comment.split()))}" for comment in comments)]) + "\n"
+
+
 def latex(results: Sequence[Row]) -> str:
-    rows, notes = display_rows(results)
-    table = plain_table(rows, "latex_booktabs").replace("±", r"$\pm$").replace("|", r"\textbar{}")
-    table = re.sub(r"(?m)^( *)([\[*])", r"\1{\2}", table)  # They would be options of the line break before them.
-    return "\n".join([table, *(f"% {printable(' '.join(note.split()))}" for note in notes)]) + "\n"
+    return latex_table(*display_rows(results))
 
 
 def spreadsheet(results: Sequence[Row]) -> str:
-    """CSV with every field of the JSON, unrounded."""
-    rows = [_flat(result) for result in results]
+    """CSV with every field of the JSON, unrounded. Camera pairs have a file of their own."""
+    rows = [_flat({key: value for key, value in result.items() if key != "camera_pairs"}) for result in results]
     header = list(dict.fromkeys(key for row in rows for key in row))
     return spreadsheets.as_csv(header, (map(row.get, header) for row in rows))
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reid_jax.errors import ReidError, some_of
-from reid_jax.reports.study import write_study
+from reid_jax.errors import ReidError
+from reid_jax.reports.study_files import MARKER, refuse_others_files, write_study
 from reid_jax.runtime import process
 from reid_jax.studies import engine
 from reid_jax.studies.description import Study, ViewStudy
@@ -14,9 +14,6 @@ from reid_jax.studies.loading import load_study
 from reid_jax.studies.planning import Plan
 from reid_jax.studies.steps import TableSteps, ViewSteps
 from reid_jax.studies.views import ViewPlan
-
-MARKER = ".study"
-REPORT_FILES = ("results.json", "report.html", "tables.md", "figure-*.svg", "figure-*.png")
 
 
 def study(
@@ -53,11 +50,7 @@ def study(
     if part and not 0 <= part[0] < part[1]:
         raise ReidError(f"There is no part {part[0]} of {part[1]}. Parts count from 0.")
     folder = Path(workdir).expanduser()
-    taken = [path.name for pattern in REPORT_FILES for path in folder.glob(pattern)]
-    if taken and not (folder / MARKER).exists():
-        raise ReidError(
-            f"{folder} is not a study's folder, and its {some_of(taken)} would be overwritten. Choose another."
-        )
+    refuse_others_files(folder)
     process.set_up()
     steps: engine.Steps
     if isinstance(described, Study):

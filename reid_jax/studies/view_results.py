@@ -17,7 +17,9 @@ from reid_jax.evaluation.scoring import Scoring, score_embeddings
 from reid_jax.inference.model import Model
 from reid_jax.inference.test_sets import embed_test_set
 from reid_jax.reports import plots
+from reid_jax.reports.tables import DEVIATION
 from reid_jax.studies.engine import Run
+from reid_jax.studies.run_reports import has_report, linked_runs, write_run_report
 from reid_jax.studies.views import COPY, REAL, WARP, ViewPlan
 from reid_jax.synthesis.fidelity import COLLAPSED_BELOW, change, distances_to_truth
 from reid_jax.synthesis.generating import MEASURE
@@ -45,10 +47,16 @@ class ViewResults:
         self._plan = plan
         self.figures: dict[str, bytes] = {}
         self.sections: list[Section] = []
+        runs = {
+            "fidelity": list(plan.generators.values()),
+            "perspective": [plan.classifier],
+            "benefit": list(itertools.chain(*plan.reid.values())),
+        }
         for key, title in TITLES.items():
             table = getattr(self, f"_{key}")() if is_ready else {"rows": [], "note": "Not measured yet."}
             published = plan.study.published.get(key)
-            self.sections.append({"kind": "plain", "title": title, "published": published} | table)
+            linked = linked_runs((run.name, run) for run in runs.get(key, []))
+            self.sections.append({"kind": "plain", "title": title, "published": published, "runs": linked} | table)
 
     def _fidelity(self) -> Section:
         plan = self._plan
@@ -146,10 +154,10 @@ class ViewResults:
             )
             if method in ("plain", "modified"):
                 panels.setdefault(scenario, {})[name, method] = table.cmc(RANKS)
-        scored, others = (len(part.identities()) for part in (self._plan.test_set.records, self._plan.other_records))
+        unseen, others = (len(part.identities()) for part in (self._plan.test_set.records, self._plan.other_records))
         note = (
             f"By the model of the first seed that saw only real images. A query ranks one gallery image of each of "
-            f"{scored:,} unseen identities, in its own {'lighting (camera)' if domains.label == 'view' else 'view'}. "
+            f"{unseen:,} unseen identities, in its own {'lighting (camera)' if domains.label == 'view' else 'view'}. "
             f"Among all, the other {others:,} are distractors, though the model has trained on most of them. "
             f"Modified images are both cropped to {modification.ratio:g}:1 and blurred with σ at "
             f"{modification.blur:.1%} of their height; these values are ours. A copy wins {domains.source} → generated "
@@ -192,20 +200,18 @@ class ViewResults:
 
     def _benefit(self) -> Section:
         plan = self._plan
-        results = {
-            name: [score_embeddings(embed_test_set(self._model(run), plan.test_set), Scoring()) for run in runs]
-            for name, runs in plan.reid.items()
-        }
+        results = {name: [scored(plan, run) for run in runs] for name, runs in plan.reid.items()}
         rows = [
             {"trained on": "real images" if name == REAL else f"real + {name}"}
             | _means(own)
             | ({} if name == REAL else _gain(own, results[REAL]))
             for name, own in results.items()
         ]
+        deviation = " ± their standard deviation" if len(plan.study.seeds) > 1 else ""
         note = (
-            f"On the real images of the {plan.study.split} split, as means over seeds. Each row adds one image for "
-            f"each training image of {plan.data.domains.source}, which also adds steps: the copy's row shows what "
-            "that alone is worth. The paired interval covers the choice of test identities"
+            f"On the real images of the {plan.study.split} split, as means over seeds{deviation}. Each row adds one "
+            f"image for each training image of {plan.data.domains.source}, which also adds steps: the copy's row shows "
+            "what that alone is worth. The paired interval covers the choice of test identities"
             + (" and of seeds." if len(plan.study.seeds) > 1 else ", but not of the seed: add some with --seeds.")
         )
         return {"rows": rows, "note": note}
@@ -236,9 +242,25 @@ class ViewResults:
         return {"figure": name}
 
 
+def scored(plan: ViewPlan, run: Run) -> Result:
+    """A re-identification run's result on the real images. The first call also writes the run's report."""
+    assert run.folder
+    model = load_run(run.folder, run.config, plan.devices)
+    result = score_embeddings(embed_test_set(model, plan.test_set), Scoring(diagnose=not has_report(run)))
+    if result.diagnosis:
+        write_run_report(run, [result], [plan.test_set], model)
+    return result
+
+
 def _means(results: Sequence[Result]) -> dict[str, float]:
+    """The means over seeds and, if there are several, the standard deviations."""
     mean = Result.mean(results)
-    return {"rank-1": mean["rank1"], "mAP": mean["map"]}
+    cells = {}
+    for heading, metric in (("rank-1", "rank1"), ("mAP", "map")):
+        cells[heading] = mean[metric]
+        if len(results) > 1:
+            cells[heading + DEVIATION] = float(np.std([result[metric] for result in results], ddof=1))
+    return cells
 
 
 def _gain(results: Sequence[Result], baselines: Sequence[Result]) -> dict[str, Any]:

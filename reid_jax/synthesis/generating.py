@@ -14,7 +14,7 @@ from reid_jax.data.loose_images import gather_images
 from reid_jax.data.manifests import ANCESTRY_FILE, write_manifest
 from reid_jax.data.records import TEST_SPLITS, Records
 from reid_jax.errors import ReidError
-from reid_jax.reports.html import data_uri, render
+from reid_jax.reports.pages import data_uri, render
 from reid_jax.reports.plots import picture_rows
 from reid_jax.synthesis.domains import Domains
 from reid_jax.synthesis.fidelity import COLLAPSED_BELOW, change

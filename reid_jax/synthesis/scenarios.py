@@ -6,9 +6,9 @@ import itertools
 import numpy as np
 from jaxtyping import Float
 
+from reid_jax.benchmarking.score import score
 from reid_jax.data.records import Records
 from reid_jax.evaluation.results import QueryTable
-from reid_jax.evaluation.scoring import score
 from reid_jax.inference.model import Model
 from reid_jax.synthesis.domains import Domains
 from reid_jax.synthesis.modification import Modification

@@ -21,7 +21,7 @@ from reid_jax.inference.model import Model, load
 from reid_jax.inference.test_sets import embed_test_set, require_a_match
 from reid_jax.models.backbones import HALVES
 from reid_jax.models.network import Preprocessing
-from reid_jax.reports.outputs import write_outputs
+from reid_jax.reports.outputs import pictured_in_runs, write_outputs
 from reid_jax.runtime.parallel import Devices
 from reid_jax.storage.run_folder import Description, RunFolder
 from reid_jax.storage.starting_point import starting_point
@@ -99,9 +99,8 @@ class ReidRun(Run):
             except ReidError as error:  # A val split often holds training identities.
                 log.warning("val cannot be scored: %s", error)
         if results:
-            # Run folders get passed around as models, so only synthetic people are pictured in them.
-            synthetic = [test_set for test_set in self.data.test if test_set.dataset.origin == "demo"]
-            write_outputs([self.folder.path / "results.json", self.folder.path / "report.html"], results, synthetic)
+            paths = [self.folder.path / "results.json", self.folder.path / "report.html"]
+            write_outputs(paths, results, pictured_in_runs(self.data.test), models=[lambda: model] * len(results))
         return results
 
     def scores_before_training(self, variables: Tree) -> list[dict[str, float]]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,8 +11,7 @@ def as_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     """A table as CSV text. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(header)
-    for row in rows:
+    for row in itertools.chain([header], rows):
         writer.writerow([f"'{cell}" if _is_formula(cell) else cell for cell in row])
     return text.getvalue()
 

@@ -14,6 +14,8 @@ import reid_jax
 from reid_jax.data.datasets import open_dataset
 from reid_jax.inference import embedding_cache
 from reid_jax.inference.model import Model
+from reid_jax.reports.curves import read_log
+from reid_jax.reports.html import html_report
 
 DEMO = "demo/street-40"
 
@@ -121,8 +123,18 @@ def test_embedding_cache_is_bounded_and_survives_damage(tiny_run, own_cache, mon
     np.testing.assert_array_equal(embedding_cache.cached_embeddings(model, records[3:7], False), expected)
 
 
-def test_baseline_gives_a_paired_difference(tiny_run):
-    baseline, result = reid_json("evaluate", tiny_run, "--all-steps", "--baseline", f"{tiny_run}@20", "--on", DEMO)
+def test_baseline_gives_a_paired_difference(tiny_run, tmp_path):
+    files = ("--output", tmp_path / "page.html", "--rankings", tmp_path / "ranks.csv", "--top-hits", 12)
+    models = (tiny_run, "--all-steps", "--baseline", f"{tiny_run}@20")
+    baseline, result = reid_json("evaluate", *models, "--on", DEMO, *files)
+    rows = list(csv.DictReader((tmp_path / "ranks.csv").read_text().splitlines()))
+    before, after = ([row for row in rows if row["step"] == step] for step in ("20", "40"))
+    assert [row["query"] for row in after] == open_dataset(DEMO).splits["query"].name.tolist() and after[0]["hit12"]
+    assert np.mean([float(row["ap"]) for row in after]) == pytest.approx(result["map"])
+    won = sum(new["hit1_is_match"] > old["hit1_is_match"] for old, new in zip(before, after, strict=True))
+    page = (tmp_path / "page.html").read_text()
+    assert f"@40 is right at rank 1: {won} quer" in page and 'class="pair"' in page
+    assert page.count('class="map"') == page.count("<figure") == page.count("image/jpeg") / 2
     difference = result["difference"]
     assert difference["baseline_step"] == 20 and difference["map"] == pytest.approx(result["map"] - baseline["map"])
     assert difference["interval"]["map"][0] < difference["map"] < difference["interval"]["map"][1]
@@ -149,6 +161,14 @@ def test_report_is_self_contained_and_complete(tiny_run):
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="(.*?)"', page))
     for part in ("CMC curves", 'alt="loss"', "s camera", "Time to the match", "Worst failures", "image/jpeg"):
         assert part in page
+    assert "mAP by camera pair" in page and "its activation map, of 2×1 cells" in page
+
+
+def test_every_loss_term_is_plotted_from_where_it_begins(tmp_path):
+    rows = [{"step": step, "loss": 1.0} | ({"<mine>_loss": step} if step > 600 else {}) for step in range(1, 1001)]
+    (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert re.findall(r'alt="(.*?)"', html_report([], runs={"run": tmp_path})) == ["loss", "&lt;mine&gt; loss"]
+    np.testing.assert_allclose(read_log(tmp_path)["<mine>_loss"][[0, -1]], [[601, 601], [1000, 1000]], atol=1)
 
 
 def test_pictures_follow_the_datasets_terms_unless_asked(tiny_run, tmp_path, own_data_dir):
@@ -157,12 +177,13 @@ def test_pictures_follow_the_datasets_terms_unless_asked(tiny_run, tmp_path, own
     cases = (
         ("market1501", (), False),
         ("market1501", ["--pictures"], True),
-        (market, (), True),
+        (market, ["--no-maps"], True),
         (market, ["--no-pictures"], False),
     )
     for dataset, options, pictured in cases:
         reid_json("evaluate", tiny_run, "--on", dataset, "--output", page, *options)
         assert ("image/jpeg" in page.read_text()) == pictured and "First match at rank" in page.read_text()
+        assert ('class="map"' in page.read_text()) == ("--pictures" in options)
 
 
 def test_score_reads_a_file(tmp_path):
@@ -211,4 +232,5 @@ def test_any_damage_to_one_model_spares_the_others(tiny_run, tmp_path, name, con
 
 def test_output_never_replaces_a_manifest(tiny_run, tmp_path):
     (path := tmp_path / "list.csv").write_text("mine")
-    assert "overwritten" in reid("evaluate", tiny_run, "--on", path, "--output", path)[2] and path.read_text() == "mine"
+    for option in ("--output", "--rankings", "--camera-pairs"):
+        assert "overwritten" in reid("evaluate", tiny_run, "--on", path, option, path)[2] and path.read_text() == "mine"

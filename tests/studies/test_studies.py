@@ -1,6 +1,8 @@
+import csv
 import json
 import re
 import shutil
+import urllib.parse
 
 import dataset_trees as trees
 import filelock
@@ -14,7 +16,7 @@ from reid_jax.config.recipes import bundled
 from reid_jax.data import published_extractors
 from reid_jax.evaluation.embeddings import Embeddings
 from reid_jax.reports.study import as_text
-from reid_jax.studies import Best, Counts, DomainMap, MatchRanks, Row, Study, Table, engine, load_study
+from reid_jax.studies import Best, Counts, DomainMap, MatchRanks, Quoted, Row, Study, Table, engine, load_study
 from reid_jax.studies.match_ranks import ranks_of_matches
 from reid_jax.studies.planning import Plan
 
@@ -71,9 +73,21 @@ def test_study_shares_runs_repeats_seeds_resumes_and_lists_what_is_missing(tmp_p
     text, page = as_text(results), (tmp_path / "report.html").read_text()
     assert re.search(r"published +12.3 +45.6", text)
     assert f"{a['rank1']:.1f}±" in text and "Missing ltcc. Sign the agreement" in text
-    assert page.count("data:image/svg") == len(list(tmp_path.glob("figure-*.svg"))) == 2
+    assert len(re.findall('alt="(First|Map)"', page)) == len(list(tmp_path.glob("figure-*.svg"))) == 2
+    assert page.count('alt="loss"') == 3  # For each section that has runs.
+
+    measured, published, *_ = csv.DictReader((tmp_path / "table-2.csv").read_text().splitlines())
+    assert (measured["row"], measured["target"], measured["seeds"], published["map"]) == (A, TARGET, "2", "45.6")
+    assert (float(measured["map"]), float(measured["map_std"])) == (a["map"], a["spread"]["map"])
+    table = (tmp_path / "table-2.tex").read_text()
+    assert rf"{a['map']:.1f}$\pm${a['spread']['map']:.1f}" in table and r"$\dagger$" in table
+    assert table.partition("\n%")[0] in (tmp_path / "tables.tex").read_text()
     moved = shutil.copytree(tmp_path, tmp_path.with_name("moved-study"))
     assert as_text(reid_jax.study(study, moved)) == text and len(trained) == 4
+    links = set(re.findall(r'href="(.*?)"', (moved / "report.html").read_text()))
+    assert len(links) == 4 + 2 * 3 and all((moved / urllib.parse.unquote(link)).exists() for link in links)
+    run_page = (moved / "runs" / trained[0].name / "report.html").read_text()
+    assert all(part in run_page for part in (f"{A}, seed 1", "demo/dusk-20", 'alt="triplet loss"', "Worst failures"))
 
 
 def test_training_on_a_targets_identities_is_refused_before_any_run(tmp_path, trained):
@@ -203,6 +217,16 @@ def test_rows_that_lack_a_download_are_named_first_and_a_substitute_is_marked(tm
 def test_a_study_overwrites_nobodys_files(tmp_path):
     (tmp_path / "runs").mkdir(), (tmp_path / "tables.md").write_text("mine")
     assert "tables.md would be overwritten" in reid("study", "generalisation", "--workdir", tmp_path)[2]
+    quoted = Quoted(r"50% \input{x}", ["=name", "λ"], [["[a_b] & c", "$1"]])
+    reid_jax.study(small_study(quoted, quoted), folder := tmp_path / "study")
+    assert (folder / "table-2.csv").read_text().startswith("'=name,λ")
+    document = (folder / "tables.tex").read_text()
+    assert all(part in document for part in (r"50\% \textbackslash{}input\{x\}", r"$\lambda$", r"{[}a\_b] \& c"))
+    reid_jax.study(small_study(quoted), folder)
+    assert (folder / "table-1.csv").exists() and not (folder / "table-2.csv").exists()
+    (folder / "table-2.csv").write_text("mine")
+    with pytest.raises(ReidError, match=r"No study wrote the table-2\.csv"):
+        reid_jax.study(small_study(quoted, quoted), folder)
 
 
 def test_other_starting_weights_under_the_same_name_make_a_new_run(tiny_run, tmp_path):

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -115,7 +116,7 @@ def test_a_soft_or_noisy_copy_is_a_copy_however_dark(gain):
 
 def test_generated_images_join_their_sources_identities_and_never_leak(tmp_path):
     dataset = open_dataset(DATA)
-    everything = VIEWS.sides(type(train := dataset.splits["train"]).joined(list(dataset.splits.values())))[0]
+    everything = VIEWS.sides(dataset.all_records())[0]
     write_generated(Copy(RESIZE, VIEWS), everything, "train", tmp_path / "made", 0)
     manifest = str(tmp_path / "made/manifest.csv")
 
@@ -295,7 +296,10 @@ def test_warehouse_study_end_to_end(tmp_path):
         assert row["mAP gain"] == pytest.approx(row["mAP"] - benefit[0]["mAP"])
         assert row["95% interval"][0] <= row["mAP gain"] <= row["95% interval"][1]
     page = (tmp_path / "study/report.html").read_text()
-    assert page.count("<img") == 2 and "<gan>" not in page
+    assert page.count('alt="loss"') == 3 and "image/png" in page and "<gan>" not in page
+    reports = [(tmp_path / "study" / link).read_text() for link in re.findall(r'href="(runs/.*?)"', page)]
+    assert len(reports) == len(results["runs"]) and 'alt="cycle loss"' in reports[0] and "CMC curves" in reports[-1]
+    assert f"{benefit[0]['mAP']}" in (tmp_path / "study/table-4.csv").read_text()
 
     status, out, err = reid(*command, "--json")
     assert json.loads(out) == results and "training" not in err and status == 0
