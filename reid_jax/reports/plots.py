@@ -52,7 +52,7 @@ def line_plot(curves: Curves, x_label: str, y_label: str) -> bytes:
 def training_plot(groups: Sequence[Sequence[Points]], title: str, last_step: float) -> bytes:
     """An SVG of curves from step 0. A group's curves look alike, as `line_style` of the group's number says."""
     with _figure(3.0, 2.1) as figure:
-        axes = figure.add_axes((0.2, 0.2, 0.75, 0.68))  # Fitting the margins would draw it twice.
+        axes = figure.add_axes((0.24, 0.2, 0.72, 0.68))  # Fitting the margins would draw it twice.
         for number, curves in enumerate(groups):
             for points in curves:
                 _line(axes, points, number).set_linewidth(1)

@@ -18,9 +18,10 @@ MARKER = ".study"  # It marks a study's folder, and lists the CSV and LaTeX file
 REPORT_FILES = re.compile(r"results\.json|report\.html|tables\.md|figure-.*\.(svg|png)")
 TABLE_FILES = re.compile(r"tables\.tex|table-\d+\.(csv|tex)")
 PREAMBLE = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
 \usepackage[margin=2cm]{geometry}
 \usepackage{booktabs,graphicx}
-\setlength{\parindent}{0pt}
+\raggedright
 \begin{document}"""
 # A table that is wider than the page is shrunk to fit.
 FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"

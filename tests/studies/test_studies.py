@@ -16,6 +16,7 @@ from reid_jax.config.recipes import bundled
 from reid_jax.data import published_extractors
 from reid_jax.evaluation.embeddings import Embeddings
 from reid_jax.reports.study import as_text
+from reid_jax.reports.tables import rounded
 from reid_jax.studies import Best, Counts, DomainMap, MatchRanks, Quoted, Row, Study, Table, engine, load_study
 from reid_jax.studies.match_ranks import ranks_of_matches
 from reid_jax.studies.planning import Plan
@@ -227,6 +228,10 @@ def test_a_study_overwrites_nobodys_files(tmp_path):
     (folder / "table-2.csv").write_text("mine")
     with pytest.raises(ReidError, match=r"No study wrote the table-2\.csv"):
         reid_jax.study(small_study(quoted, quoted), folder)
+
+
+def test_a_deviation_joins_its_mean_in_a_table_of_views():
+    assert rounded([{"mAP": 61.25, "mAP_std": 0.42}, {"mAP": 3.0}]) == [{"mAP": "61.2±0.4"}, {"mAP": "3.0"}]
 
 
 def test_other_starting_weights_under_the_same_name_make_a_new_run(tiny_run, tmp_path):
