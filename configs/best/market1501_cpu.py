@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config.epochs = 8
     config.batch_size = 32
     config.data.update(train=("market1501",), height=112, width=56)
-    config.sampler.update(across_cameras=True, steps_per_epoch=100)
+    config.sampler.update(across_cameras=True, steps_per_epoch=104)
     config.augment.update(pad=4, erase=0.0, brightness=0.2, contrast=0.15)
     config.model.backbone = "dinov2_small_patch14"
     config.loss.update(identity={"weight": 0.0}, triplet={"weight": 0.0})
