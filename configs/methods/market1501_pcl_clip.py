@@ -14,13 +14,12 @@ def get_config() -> ConfigDict:
     config.batch_size = 256
     config.data.update(train=("market1501",), interpolation="bicubic", normalisation="half")
     config.sampler.update(images_per_identity=8, steps_per_epoch=200)
-    config.augment.erase_with = "noise"
     config.model.backbone = "clip_base_patch16"
     config.model.options = {"projection": True}
     config.loss.identity.weight = 0.25
     config.loss.triplet.weight = 0.0
     config.loss.memory.weight = 1.0
-    config.optimizer.update(name="sgd", frozen_layers=1)
+    config.optimizer.update(name="sgd", frozen_names=("patch_embed",))
     config.schedule.update(warmup_epochs=10, warmup_start=0.1, decay="steps", milestones=(30, 50))
     config.run.checkpoint_every_epochs = 10
     return config

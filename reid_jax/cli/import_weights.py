@@ -18,6 +18,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--last-stride", type=int, choices=(1, 2), help="default: that of the codebase's configs, or 2")
     parser.add_argument("--pooling", choices=("average", "gem"), help="of a fast-reid file that does not reveal it")
     parser.add_argument("--feature", choices=("before", "after"), help="the side of the BNNeck that it was tested on")
+    parser.add_argument("--normalisation", choices=("half", "imagenet"), help="of a ViT; half is a mean of 0.5")
     parser.add_argument("--cameras", metavar="DATASET", help="the training set of a model with camera embeddings")
     codebases = ("strong-baseline", "transreid", "clip-reid", "pcl-clip")
     parser.add_argument("--codebase", choices=codebases, help="where two codebases write the same tensors")

@@ -151,8 +151,10 @@ def _model_conflicts(model: ConfigDict) -> Iterator[str]:
             yield f"{subject} makes its own parts. It needs the default pooling, and no dense neck, pcb or reidcaps."
         if is_late_fusion and not backbone.side_inputs.count("keypoints"):
             yield f"{subject} makes its own parts, which late fusion would mix up. Give it one modality."
-    if model.variant == "transreid" and backbone.parts and model.neck != "none":
+    if model.variant == "transreid" and model.options.get("jigsaw", True) and model.neck != "none":
         yield "TransReID tests before its BNNecks, which come with its classifiers. Set model.neck to 'none'."
+    if model.neck_width != defaults.neck_width and model.neck not in ("linear", "dense"):
+        yield "model.neck_width has no effect unless model.neck is 'linear' or 'dense'."
     if not image_count:
         yield "model.modalities needs one of rgb, grey and edges."
     if "keypoints" in backbone.side_inputs and "keypoints" not in model.modalities:

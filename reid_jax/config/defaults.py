@@ -107,8 +107,10 @@ def _reid() -> dict[str, Any]:
             "weight_decay": 5e-4,
             "momentum": 0.9,  # Adam's β1.
             "rate_scale": {"backbone": 1.0, "head": 1.0, "bias": 1.0},  # The head is all but the backbone.
-            "layer_decay": 1.0,  # Each block has this share of the next one's rate. CNNs before ConvNeXt ignore it.
-            "frozen_layers": 0,  # So many of the backbone's first layers never learn: the stem, then each block.
+            # The bundled CNNs before ConvNeXt ignore these two.
+            "layer_decay": 1.0,  # Each block has this share of the next one's rate.
+            "frozen_layers": 0,  # So many first layers keep their pretrained weights: the stem, then each block.
+            "frozen_names": (),  # The backbone's weights that have one of these in their names never learn.
             "freeze_backbone_epochs": 0,
             "average_from_epoch": 0,  # From 1: the model is the mean of all steps from this epoch on.
         },

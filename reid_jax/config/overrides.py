@@ -34,6 +34,8 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> None:
             owner, _, name = key.partition(".options.")
             with config.unlocked(), config.ignore_type():
                 config[owner].options[name] = literal(value)
+                if owner == "model" and value in ("none", None):  # So that a recipe can go to another backbone.
+                    del config.model.options[name]
             continue
         if key not in current:
             # The right name in the wrong section is as common as a typo.

@@ -100,6 +100,9 @@ class Records:
         """Names that tell cameras apart across datasets, like market1501/3. Unknown cameras have an empty one."""
         return np.where(self.camera == "", "", self.builder + "/" + self.camera)
 
+    def without_cameras(self) -> Self:
+        return dataclasses.replace(self, camera=np.full(len(self), ""))
+
     def identities(self) -> Strings:
         return np.unique(self.identity[~self.is_distractor])
 

@@ -30,11 +30,14 @@ def require_a_match(test_set: TestSet, protocol: Protocol) -> None:
         )
 
 
-def embed_test_set(model: Model, test_set: TestSet, *, flip: bool = False, cache: bool = True) -> Embeddings:
+def embed_test_set(
+    model: Model, test_set: TestSet, *, flip: bool = False, cache: bool = True, tell_cameras: bool = True
+) -> Embeddings:
     """Embeds the queries and the gallery, after checking that the model has not trained on their identities."""
     model.trained_on.refuse_leak(test_set)
 
     def embed(records: Records) -> np.ndarray:
+        records = records if tell_cameras else records.without_cameras()
         vectors = cached_embeddings(model, records, flip) if cache else model.embed_records(records, flip=flip)
         return checked_vectors(vectors, "The embeddings")
 

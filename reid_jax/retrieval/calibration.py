@@ -53,7 +53,7 @@ def calibrate(
     thresholds.require_support(false_match_rate, len(test_set.records.identities()))
     loaded.keep_weights()
 
-    embeddings = embed_test_set(loaded, test_set)
+    embeddings = embed_test_set(loaded, test_set, tell_cameras=False)  # As an index embeds.
     # Distractors share one name, and are no sample of identities.
     enrolled = np.flatnonzero(~test_set.gallery.is_distractor)
     people, to_others, to_own = thresholds.searches_within(embeddings.subset(np.arange(len(test_set.query)), enrolled))

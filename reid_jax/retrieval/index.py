@@ -73,7 +73,7 @@ class Index:
 
         self.model.keep_weights()
         if isinstance(images, Records):
-            embeddings, digests = self.model.embed_records(images), images.digest.tolist()
+            embeddings, digests = self._embedded(images), images.digest.tolist()
         else:
             embeddings, digests = self.model.embed_and_digest(images)
         hexadecimal = np.array([f"{digest:016x}" for digest in digests], str)
@@ -137,8 +137,13 @@ class Index:
         """
         images = _listed(images)
         self._search(np.zeros((0, 0)), [], top, cameras, threshold)  # Bad arguments are refused before the long part.
-        embeddings = self.model.embed_records(images) if isinstance(images, Records) else self.model.embed(images)
-        return self._search(_checked(embeddings), _names(images), top, cameras, threshold)
+        return self._search(_checked(self._embedded(images)), _names(images), top, cameras, threshold)
+
+    def _embedded(self, images: Any) -> Float[np.ndarray, "N D"]:
+        """A model that takes the camera is not told it, so that an image embeds alike from a dataset and a file."""
+        if isinstance(images, Records):
+            return self.model.embed_records(images.without_cameras())
+        return self.model.embed(images)
 
     def search_embeddings(
         self, embeddings: Float[np.ndarray, "Q D"], top: int = 5, cameras: Labels = None, threshold: float | None = None

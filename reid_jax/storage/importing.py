@@ -36,7 +36,7 @@ def import_weights(weights: str, destination: Path, given: Given) -> None:
     source = Source(tensors, Path(weights).expanduser(), given)
     recognised = layouts.recognise(source)
     reading = recognised or _bare_backbone(source)
-    for name in ("codebase", "pooling", "feature", "cameras"):
+    for name in ("codebase", "pooling", "feature", "normalisation", "cameras"):
         if getattr(given, name) and name not in reading.understood:
             raise ReidError(f"--{name} does not apply to {weights}, which is {reading.description}.")
 

@@ -50,8 +50,9 @@ def starting_point(weights: str, architecture: Architecture, height: int, width:
             trained_on = TrainedOn.unknown()
         tensors = to_state_dict(part_of(stored, "backbone"))
         if backbone.camera_tensor in tensors:
-            rows = tensors[backbone.camera_tensor]
-            tensors[backbone.camera_tensor] = _for_cameras(rows, folder.architecture().cameras, architecture.cameras)
+            rows, their_cameras = tensors.pop(backbone.camera_tensor), folder.architecture().cameras
+            if architecture.cameras:
+                tensors[backbone.camera_tensor] = _for_cameras(rows, their_cameras, architecture.cameras)
         source_size = source.height, source.width
         preprocessing = dataclasses.replace(source, height=height, width=width)
         for module in template["params"].keys() - {"backbone"}:
@@ -111,7 +112,8 @@ def _refuse_other_backbone(weights: str, theirs: Architecture, ours: Architectur
     if theirs.variant not in ("none", ours.variant):
         raise ReidError(f"{weights} has model.variant {theirs.variant!r}. Set the same.")
     for option, value in theirs.options:
-        if option not in TRAINING_ONLY and value != dict(ours.options).get(option, default_of(ours.definition, option)):
+        may_change = option in TRAINING_ONLY or (option.startswith("camera_") and not (ours.cameras and theirs.cameras))
+        if not may_change and value != dict(ours.options).get(option, default_of(ours.definition, option)):
             raise ReidError(f"{weights} has model.options.{option} {value!r}. Set the same.")
     if theirs.cameras != ours.cameras and not ours.definition.camera_tensor:
         raise ReidError(f"{weights} has weights for other cameras than these data have. Start from other weights.")

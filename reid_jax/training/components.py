@@ -17,6 +17,7 @@ from reid_jax.errors import ReidError
 from reid_jax.models.backbones import IMAGENET_MEAN, find_backbone
 from reid_jax.models.layers import Compute
 from reid_jax.models.network import Architecture, Network, Preprocessing, option_pairs
+from reid_jax.models.variants import VARIANTS
 from reid_jax.runtime import parallel
 from reid_jax.training.method import Method
 from reid_jax.training.optimizers import Optimizer
@@ -96,7 +97,8 @@ def build_augmentation(config: ConfigDict, preprocessing: Preprocessing) -> Augm
 
 def build_optimizer(config: ConfigDict, undecayed: tuple[str, ...] = ()) -> Optimizer:
     settings = config.optimizer
-    has_layer_decay = find_backbone(config.model.backbone).has_layer_decay
+    backbone = VARIANTS[config.model.variant](find_backbone(config.model.backbone), config.model.options)
+    is_pretrained = config.model.weights != "none"
     return Optimizer(
         settings.name,
         settings.weight_decay,
@@ -104,7 +106,9 @@ def build_optimizer(config: ConfigDict, undecayed: tuple[str, ...] = ()) -> Opti
         backbone_scale=settings.rate_scale.backbone,
         head_scale=settings.rate_scale.head,
         bias_scale=settings.rate_scale.bias,
-        layer_decay=settings.layer_decay if has_layer_decay else 1.0,
-        frozen_layers=settings.frozen_layers,
+        layer_decay=settings.layer_decay if backbone.has_layer_decay else 1.0,
+        frozen_layers=settings.frozen_layers if backbone.has_layer_decay and is_pretrained else 0,
+        frozen_names=settings.frozen_names,
+        new_tensor=backbone.camera_tensor,
         undecayed=undecayed,
     )

@@ -25,6 +25,8 @@ class Optimizer:
     Attributes:
         layer_decay: Each of the backbone's blocks moves this many times as fast as the layer after it.
         frozen_layers: So many of the backbone's first layers never move: its stem, and then each block.
+        frozen_names: Nor do its parameters that have one of these in their names.
+        new_tensor: One of the stem's that is not pretrained, and so learns even among the frozen layers.
         undecayed: Top-level modules without weight decay.
     """
 
@@ -36,6 +38,8 @@ class Optimizer:
     bias_scale: float = 1.0
     layer_decay: float = 1.0
     frozen_layers: int = 0
+    frozen_names: tuple[str, ...] = ()
+    new_tensor: str | None = None
     undecayed: tuple[str, ...] = ()
 
     def init(self, params: Tree) -> Tree:
@@ -43,7 +47,7 @@ class Optimizer:
 
     def without_frozen_gradients(self, params: Tree) -> Tree:
         """The same values. The backward pass then ends at the first layer that learns, which saves its time."""
-        if not self.frozen_layers:
+        if not self._freezes:
             return params
         backbone = params["backbone"]
         stopped = jax.tree.map(
@@ -77,7 +81,7 @@ class Optimizer:
         else:
             scaling = optax.scale_by_adam(self.momentum) if self.name == "adam" else optax.trace(self.momentum)
             chain = optax.chain(optax.add_decayed_weights(weight_decay), scaling)
-        return optax.masked(chain, self._learns) if module == "backbone" and self.frozen_layers else chain
+        return optax.masked(chain, self._learns) if module == "backbone" and self._freezes else chain
 
     def _shares_of_rate(self, module: str, params: Tree) -> Tree:
         """A number for each parameter."""
@@ -91,25 +95,40 @@ class Optimizer:
             self._learns(params),
         )
 
+    @property
+    def _freezes(self) -> bool:
+        return bool(self.frozen_layers or self.frozen_names)
+
     def _learns(self, backbone: Tree) -> Tree:
-        """Whether each of its parameters is beyond the frozen layers."""
-        counts = _layer_counts(backbone)
+        """Whether each of its parameters is trained."""
+        counts, paths = _layer_counts(backbone), _paths(backbone)
         stem = max(jax.tree.leaves(counts), default=0)
         if self.frozen_layers > stem:
             raise ReidError(
                 f"optimizer.frozen_layers is {self.frozen_layers}, but the backbone has {stem} layers: its stem and "
-                "its numbered blocks."
+                "its numbered blocks. Lower it."
             )
-        return jax.tree.map(lambda count: stem - count >= self.frozen_layers, counts)
+        for name in self.frozen_names:
+            if not any(name in path for path in jax.tree.leaves(paths)):
+                raise ReidError(f"optimizer.frozen_names has '{name}', which is in no name of the backbone's weights.")
+
+        def learns(count: int, path: str) -> bool:
+            is_early = stem - count < self.frozen_layers and path != self.new_tensor
+            return not (is_early or any(name in path for name in self.frozen_names))
+
+        return jax.tree.map(learns, counts, paths)
 
 
 def _is_named(name: str, params: Tree) -> Tree:
     return jax.tree.map_with_path(lambda path, _: path[-1:] == (jax.tree_util.DictKey(name),), params)
 
 
+def _paths(backbone: Tree) -> Tree:
+    return jax.tree.map_with_path(lambda path, _: jax.tree_util.keystr(path, simple=True, separator="/"), backbone)
+
+
 def _layer_counts(backbone: Tree) -> Tree:
-    leaves, structure = jax.tree.flatten_with_path(backbone)
-    paths = [jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in leaves]
+    paths, structure = jax.tree.flatten(_paths(backbone))
     return jax.tree.unflatten(structure, layers_after(paths))
 
 

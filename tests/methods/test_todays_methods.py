@@ -10,7 +10,9 @@ from helpers import assert_trees_close, final_variables, labels_of, run_steps, s
 import reid_jax
 from reid_jax import ReidError
 from reid_jax.config.checks import check
+from reid_jax.config.overrides import override
 from reid_jax.data.auto_augment import POLICY, auto_augmented
+from reid_jax.data.datasets import open_dataset
 from reid_jax.data.samplers import IdentitySampler
 from reid_jax.methods import EpochStart, TermVariables
 from reid_jax.methods.camera_proxies import camera_proxies, contrastive_loss
@@ -109,7 +111,13 @@ def test_the_new_parts_of_a_step_do_not_depend_on_the_devices_and_frozen_layers_
     config = tiny_config(
         **{"model__backbone": "vit_narrow_patch8", "model__options__drop_path": 0.3},
         **{"loss__proxies__weight": 1.0, "loss__contrastive__weight": 1.0, "augment__erase_with": "noise"},
-        **{"optimizer__name": "sgd", "optimizer__frozen_layers": 2, "augment__erase": 0.5},
+        **{
+            "optimizer__name": "sgd",
+            "optimizer__frozen_layers": 2,
+            "optimizer__frozen_names": "blocks.2",
+            "model__weights": "pretrained",
+            "augment__erase": 0.5,
+        },
     )
     labels, pixels = labels_of(np.arange(16) // 4), np.random.default_rng(0).integers(0, 256, (16, 32, 16, 3), np.uint8)
     (first, one, _), (_, four, _) = (
@@ -119,7 +127,7 @@ def test_the_new_parts_of_a_step_do_not_depend_on_the_devices_and_frozen_layers_
     assert_trees_close(four.model["batch_stats"], one.model["batch_stats"], 1e-3)
     before, after = first.model["params"]["backbone"], one.model["params"]["backbone"]
     moved = {name for name in before if not jax.tree.all(jax.tree.map(np.array_equal, before[name], after[name]))}
-    assert moved == {"blocks.1", "blocks.2", "norm"}
+    assert moved == {"blocks.1", "norm"}
 
 
 def test_transreid_with_a_memory_trains_loads_and_starts_a_model_for_other_cameras(tmp_path):
@@ -133,6 +141,21 @@ def test_transreid_with_a_memory_trains_loads_and_starts_a_model_for_other_camer
     rows = final_variables(tmp_path)["params"]["backbone"]["sie_embed"]
     start = starting_point(str(tmp_path), elsewhere, 32, 16)
     np.testing.assert_allclose(start.variables["params"]["backbone"]["sie_embed"], [rows.mean(0), rows[1]])
+    without = dataclasses.replace(model.architecture, cameras=(), options=(("camera_weight", 0), ("patch_stride", 4)))
+    assert "sie_embed" not in starting_point(str(tmp_path), without, 32, 16).variables["params"]["backbone"]
+
+    # An index does not tell it the camera, which a file would not have.
+    gallery, index = open_dataset("demo/street-40").test_set().gallery[:3], reid_jax.Index(tmp_path / "index", model)
+    index.add(gallery)
+    [result] = index.search(gallery.decode(model.preprocessing.resize)[:1], top=1)
+    assert result["hits"][0]["similarity"] == pytest.approx(1, abs=1e-5)
+
+
+def test_a_recipes_option_can_be_removed():
+    config = reid_jax.recipe("market1501-pcl-clip")
+    override(config, {"model.backbone": "dinov2_small_patch14", "model.options.projection": "none"})
+    check(config)
+    assert config.model.options.to_dict() == {}
 
 
 @pytest.mark.parametrize(

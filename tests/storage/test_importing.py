@@ -215,6 +215,7 @@ def test_transreid_uses_the_copies_of_its_last_block_and_the_mean_for_an_unseen_
     )
     parts = [b2(x[:, [0, *run]])[:, 0] / 4 for run in ((5, 13, 6), (14, 7, 15), (8, 1, 9), (2, 10, 3))]
     torch.save(theirs.state_dict(), file := tmp_path / "transformer_120.pth")
+    assert "one whole number" in reid("import", file, "--option=patch_stride=12,12", "--out", tmp_path / "unsure")[2]
     assert "patch_stride=N" in reid("import", file, "--out", tmp_path / "unsure")[2]
     ours = imported(
         tmp_path, file, "vit_tiny_patch16", pixels, "--option=patch_stride=12", says="cameras of market1501"

@@ -67,7 +67,7 @@ class Backbone:
             With "camera", `build` also takes `camera_count`.
         convolves: False for a transformer, which a CPU runs faster without oneDNN.
         own_options: The keys that `model.options` may have, which `build` takes too. With None, any that it takes.
-        has_layer_decay: Whether `optimizer.layer_decay` applies to it.
+        has_layer_decay: Whether `optimizer.layer_decay` and `optimizer.frozen_layers` apply to it.
         pooling: Its own way from `Features` to a vector: a module with new weights, which takes a `name`.
         camera_tensor: The name of the tensor that has a row for each camera.
     """

@@ -99,19 +99,24 @@ def jigsaw_groups(patch_count: int, shift: int) -> Int[np.ndarray, "parts patche
 
 def weighted_parts(width: int, embedding: Float[Array, "B D"]) -> WeightedParts:
     """The class token counts as much as the four parts together."""
-    whole, parts = jnp.split(embedding, [embedding.shape[1] - PARTS * width], axis=1)
-    return [(0.5, whole)] + [(0.5 / PARTS, part * PARTS) for part in jnp.split(parts, PARTS, axis=1)]
+    token, parts = jnp.split(embedding, [embedding.shape[1] - PARTS * width], axis=1)
+    return [(0.5, token)] + [(0.5 / PARTS, part * PARTS) for part in jnp.split(parts, PARTS, axis=1)]
+
+
+def whole(embedding: Float[Array, "B D"]) -> WeightedParts:
+    return [(1.0, embedding)]
 
 
 def transreid(vit: Backbone, options: Mapping[str, Any]) -> Backbone:
     if not (isinstance(vit.build, partial) and vit.build.func is VisionTransformer):
         raise ReidError("TransReID is built on a ViT, DeiT, DINOv2 or CLIP. Set model.backbone to one of those.")
-    parts = partial(weighted_parts, vit.build.args[0])
+    # Without the jigsaw it has one part, which still gets a BNNeck for its classifier alone.
+    parts = partial(weighted_parts, vit.build.args[0]) if options.get("jigsaw", TransReid.jigsaw) else whole
     return dataclasses.replace(
         vit,
         build=partial(TransReid, *vit.build.args, **vit.build.keywords),
         own_options=(*(vit.own_options or ()), "camera_weight", "camera_on_patches", "jigsaw", "shift"),
         side_inputs=("camera",) if options.get("camera_weight", TransReid.camera_weight) else (),
         camera_tensor="sie_embed",
-        parts=Parts(identity=parts, triplet=parts) if options.get("jigsaw", TransReid.jigsaw) else None,
+        parts=Parts(identity=parts, triplet=parts),
     )

@@ -36,7 +36,8 @@ def read(source: Source) -> Reading:
     is_mgn = any(name.startswith("b1_head.") for name in source.tensors)
     reading = _mgn(source) if is_mgn else _baseline(source)
     reading.architecture |= {"last_stride": int(_stated(source, "MODEL", "BACKBONE", "LAST_STRIDE") or 1)}
-    reading.architecture |= {"unpadded_stem_pool": True}
+    outputs, inputs = reading.backbone["layer1.0.conv2.weight"].shape[:2]
+    reading.architecture |= {"unpadded_stem_pool": inputs == outputs}  # Its ResNeXt, which has groups, does pad.
     statistics = {name: (tensor.ravel() / 255).tolist() for name, tensor in under(source.tensors, "pixel_").items()}
     for name in ("mean", "std"):
         if stated := _stated(source, "MODEL", f"PIXEL_{name.upper()}"):

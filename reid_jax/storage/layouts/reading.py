@@ -25,6 +25,7 @@ class Given:
     last_stride: int | None = None
     pooling: str | None = None
     feature: str | None = None
+    normalisation: str | None = None
     cameras: str | None = None
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 

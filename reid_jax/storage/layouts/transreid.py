@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from reid_jax.errors import ReidError
-from reid_jax.models.backbones import HALVES
+from reid_jax.evaluation.breakdowns import in_number_order
+from reid_jax.models.backbones import HALVES, IMAGENET_MEAN, IMAGENET_STD
 from reid_jax.models.backbones.transformer import patch_grid
 from reid_jax.models.backbones.vit_names import with_timm_names
 from reid_jax.models.variants.transreid import JIGSAW
@@ -33,7 +34,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Reading:
     reading = _transreid(source) if "base.cls_token" in source.tensors else _clip(source)
-    reading.preprocessing = {"mean": HALVES, "std": HALVES, "interpolation": "bilinear"} | reading.preprocessing
+    reading.preprocessing.setdefault("interpolation", "bilinear")
     reading.size, stride = _size_and_stride(source, patch_count=reading.backbone["pos_embed"].shape[1] - 1)
     if stride != PATCH:
         reading.options["patch_stride"] = stride
@@ -42,7 +43,22 @@ def read(source: Source) -> Reading:
         reading.options["shift"] = 7 if is_vehicles else 4
     if "sie_embed" in reading.backbone:
         reading.architecture["cameras"] = _cameras(source, reading)
+    reading.preprocessing |= _normalisation(source, reading)
     return reading
+
+
+def _normalisation(source: Source, reading: Reading) -> dict[str, tuple[float, ...]]:
+    reading.understood.append("normalisation")
+    if not source.given.normalisation:
+        if "base.cls_token" in source.tensors and reading.size[0] == reading.size[1]:
+            raise ReidError(
+                f"{source.path} is for square images, and TransReID's vehicle configs differ in their PIXEL_MEAN. Give "
+                "--normalisation half if yours has 0.5, or --normalisation imagenet if it has none, as some DeiTs' do."
+            )
+        reading.assumptions.append("a pixel mean and deviation of 0.5 (--normalisation)")
+    if source.given.normalisation == "imagenet":
+        return {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+    return {"mean": HALVES, "std": HALVES}
 
 
 def _transreid(source: Source) -> Reading:
@@ -110,6 +126,8 @@ def _size_and_stride(source: Source, patch_count: int) -> tuple[tuple[int, int],
     if given.height or given.width:
         sizes, strides = [(given.height or 256, given.width or 128)], list(range(1, PATCH + 1))
     if stride := given.options.get("patch_stride"):
+        if not isinstance(stride, int):
+            raise ReidError(f"--option patch_stride must be one whole number, not {stride!r}.")
         strides = [stride]
     fitting = [
         (size, step) for size in sizes for step in strides if math.prod(patch_grid(size, PATCH, step)) == patch_count
@@ -145,6 +163,6 @@ def _cameras(source: Source, reading: Reading) -> tuple[str, ...]:
             f"{source.path} has {count} rows of side information, and {source.given.cameras} has {len(keys)} cameras. "
             "Check the dataset. Embeddings of viewpoints cannot be imported."
         )
-    cameras = tuple(sorted(keys, key=lambda key: (len(key), key)))  # So that 10 follows 9.
+    cameras = tuple(in_number_order(list(keys)))
     reading.assumptions.append(f"its cameras in the order {', '.join(key.rpartition('/')[2] for key in cameras)}")
     return cameras
