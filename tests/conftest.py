@@ -18,6 +18,20 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 jax.config.update("jax_num_cpu_devices", 4)
 
 QUICK = {f"test_{name}" for name in ("layers", "config", "scoring", "images", "layouts", "audit", "builders")}
+# Only with `--all`, which keeps CI within 20 minutes. Each trains for long, or repeats a shorter test's path.
+SLOW = {
+    "test_the_demos_unpaired_generator_beats_a_copy",
+    "test_capsules_learn_among_hundreds_of_classes_under_the_default_decay",
+    "test_the_real_study_runs_what_the_datasets_at_hand_allow",
+    "test_from_an_idea_to_a_method",
+    "test_the_memory_resumes_bit_for_bit_after_a_kill",
+    "test_a_call_carries_on_where_the_last_stopped",
+    "test_dropout_and_the_adversary_do_not_depend_on_the_devices",
+    *(
+        f"test_every_family_moves_all_its_parameters_and_overfits[{name}]"
+        for name in ("googlenet", "inception_v3", "mobilenet_v2", "scnet50_v1d", "osnet_ain_x0_25", "resnext50_32x4d")
+    ),
+}
 
 
 def use_data_dir(patch, folder):
@@ -95,9 +109,13 @@ def served(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only the fast tests that train nothing")
+    parser.addoption("--all", action="store_true", help="the slow tests too")
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items if not config.getoption("--all") else ():
+        if item.name in SLOW:
+            item.add_marker(pytest.mark.skip(reason="it is slow: run `scripts/test.sh --all`"))
     if config.getoption("--quick"):
         slow_fixtures = {"tiny_run", "torch"}
         items[:] = [i for i in items if i.path.stem in QUICK and not slow_fixtures.intersection(i.fixturenames)]

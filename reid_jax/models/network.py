@@ -154,7 +154,7 @@ class Network(nn.Module):
         ]
         backbone = architecture.build_backbone(self.compute)
         if "camera" in architecture.side_inputs and "camera" not in inputs:
-            inputs = inputs | {"camera": jnp.full(inputs["pixels"].shape[0], UNKNOWN)}
+            inputs = inputs | {"camera": jnp.full_like(inputs["pixels"][:, 0, 0, 0], UNKNOWN, jnp.int32)}
         side_inputs = {name: inputs[name] for name in architecture.side_inputs}
         features = backbone(jnp.concatenate(images, -1).astype(self.compute.dtype), train and not frozen, **side_inputs)
         if not isinstance(features, Features) or features.map.ndim != 4:

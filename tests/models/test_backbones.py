@@ -149,6 +149,7 @@ def test_pcb_scores_and_loses_as_torchreids(torch, peers):
     assert smoothed_cross_entropy(logits, labels, 0.1) == pytest.approx(sum(parts).item() / 4, 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # timm's own.
 @pytest.mark.parametrize(("source", "size"), [(None, (256, 128)), ((96, 48), (256, 128))])
 def test_swin_resamples_its_position_biases_as_timm(source, size, torch, timm):
     resize = pytest.importorskip("timm.layers").resize_rel_pos_bias_table

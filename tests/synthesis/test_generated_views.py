@@ -116,7 +116,7 @@ def test_a_soft_or_noisy_copy_is_a_copy_however_dark(gain):
 
 def test_generated_images_join_their_sources_identities_and_never_leak(tmp_path):
     dataset = open_dataset(DATA)
-    everything = VIEWS.sides(dataset.all_records())[0]
+    train, everything = dataset.splits["train"], VIEWS.sides(dataset.all_records())[0]
     write_generated(Copy(RESIZE, VIEWS), everything, "train", tmp_path / "made", 0)
     manifest = str(tmp_path / "made/manifest.csv")
 
