@@ -10,10 +10,14 @@ def get_config() -> ConfigDict:
     config.epochs = 6
     config.batch_size = 32
     config.data.update(height=112, width=112)
-    config.augment.update(pad=6, brightness=0.2, contrast=0.15)
+    config.sampler.across_cameras = True
+    config.augment.update(pad=6, erase=0.0, brightness=0.2, contrast=0.15)
     config.model.backbone = "dinov2_small_patch14"
-    # The early layers must hardly move, and the new classifier must move fast.
-    config.optimizer.update(name="adamw", learning_rate=3e-4, weight_decay=0.05, layer_decay=0.7)
+    # In few steps, proxies teach far more than a classifier that starts at random.
+    config.loss.update(identity={"weight": 0.0}, triplet={"weight": 0.0})
+    config.loss.update(proxies={"weight": 1.0}, contrastive={"weight": 1.0})
+    # Faster rates, or learning in the early layers, undo what DINOv2 knows.
+    config.optimizer.update(name="adamw", learning_rate=1.5e-4, weight_decay=0.05, layer_decay=0.8, frozen_layers=5)
     config.optimizer.rate_scale.head = 7.0
     config.schedule.warmup_epochs = 1
     config.run.score_before_training = True

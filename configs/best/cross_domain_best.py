@@ -14,6 +14,6 @@ def get_config() -> ConfigDict:
     config.data.update(test=("viper",), pool_splits=True)
     config.augment.update(erase=0.0, brightness=0.4, contrast=0.35, saturation=0.3, hue=0.02)
     config.model.backbone = "dinov2_base_patch14"
-    config.optimizer.update(learning_rate=1.5e-4, layer_decay=0.75)
+    config.optimizer.update(learning_rate=1e-4, layer_decay=0.75)
     config.run.checkpoint_every_epochs = 2
     return config

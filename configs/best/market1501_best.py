@@ -1,4 +1,4 @@
-"""DINOv2-base on Market-1501, with large images and a long schedule. Its target is fast-reid's best, 90.3 mAP."""
+"""DINOv2-base on Market-1501, with large images and a long schedule. Its target is 95 mAP."""
 
 from ml_collections import ConfigDict
 
@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
     config.data.update(height=336, width=168)
     config.augment.pad = 14
     config.model.backbone = "dinov2_base_patch14"
-    config.optimizer.learning_rate = 1.5e-4
+    config.optimizer.update(learning_rate=1e-4, frozen_layers=1)
     config.schedule.warmup_epochs = 3
     config.run.checkpoint_every_epochs = 10
     return config

@@ -10,7 +10,9 @@ def get_config() -> ConfigDict:
     config.epochs = 35
     config.batch_size = 128
     config.data.update(train=("market1501",), height=252, width=126)
-    config.augment.pad = 10
-    config.optimizer.layer_decay = 0.8
+    # A long schedule has time for erasing, for a classifier beside the proxies, and for more layers to learn.
+    config.augment.update(pad=10, erase=0.5)
+    config.loss.identity.weight = 0.25
+    config.optimizer.update(learning_rate=2e-4, frozen_layers=3)
     config.run.update(checkpoint_every_epochs=35, score_before_training=False)
     return config
