@@ -97,3 +97,10 @@ def test_centres_and_the_clothes_classifier_resume_as_their_release_would(tmp_pa
     rows = [row for row in read_metrics(tmp_path / "run") if "loss" in row][-2:]
     for actual, expected in zip(rows, json.loads((tmp_path / "next_losses.json").read_text()), strict=True):
         assert actual == pytest.approx(expected, rel=1e-3) and {"centre_loss", "clothes_loss"} < actual.keys()
+
+
+@pytest.mark.parametrize("stored", [4], indirect=True)
+def test_version_4_with_its_variant_options_and_cameras(stored):
+    model, expected = reid_jax.load("model", precision="float32", devices=1), np.load("expected.npz")
+    np.testing.assert_allclose(model.embed(expected["pixels"]), expected["embeddings"], atol=1e-4)
+    assert model.identifier == expected["identifier"]
