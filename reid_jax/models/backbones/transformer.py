@@ -41,13 +41,18 @@ def mlp(rows: Float[Array, "N C"], train: bool, activation: Callable[[Array], Ar
 
 
 def drop_path(
-    block: nn.Module, compute: Compute, branch: Float[Array, "B ..."], rate: float, train: bool
+    block: nn.Module,
+    compute: Compute,
+    branch: Float[Array, "B ..."],
+    rate: float,
+    train: bool,
+    key: Array | None = None,
 ) -> Float[Array, "B ..."]:
     """Stochastic depth: in training, each image skips a residual branch of `block` with probability `rate`."""
     if not (train and rate):
         return branch
     one_per_image = jnp.ones((len(branch),) + (1,) * (branch.ndim - 1))
-    return branch * compute.dropout(block.make_rng("batch"), one_per_image, rate)
+    return branch * compute.dropout(block.make_rng("batch") if key is None else key, one_per_image, rate)
 
 
 def rising_rates(last_rate: float, depth: int) -> list[float]:

@@ -33,18 +33,20 @@ class Block(nn.Module):
     drop_path: float = 0.0
 
     @nn.compact
-    def __call__(self, x: Tokens, train: bool, kept: int | None = None) -> Tokens:
-        """Only the first `kept` tokens are returned, and so computed."""
+    def __call__(
+        self, x: Tokens, train: bool, kept: int | None = None, keys: tuple[Array | None, ...] = (None, None)
+    ) -> Tokens:
+        """Only the first `kept` tokens are returned, and so computed. `keys` fix the two branches' stochastic depth."""
         batch, _, width = x.shape
 
         def norm(name: str) -> nn.LayerNorm:
             return nn.LayerNorm(LAYER_NORM_EPSILONS[self.variant], dtype=self.compute.dtype, name=name)
 
-        def scaled(branch: Array, name: str) -> Array:
+        def scaled(branch: Array, name: str, key: Array | None) -> Array:
             if self.variant == "dinov2":
                 branch *= self.param(name, nn.initializers.ones, (width,))
             by_image = branch.reshape(batch, -1, width)
-            return transformer.drop_path(self, self.compute, by_image, self.drop_path, train).reshape(branch.shape)
+            return transformer.drop_path(self, self.compute, by_image, self.drop_path, train, key).reshape(branch.shape)
 
         rows = x.reshape(-1, width)  # With three axes, a GPU transposes the tokens between one layer and the next.
         y = Dense(3 * width, SMALL_NORMAL, name="attn.qkv")(norm("norm1")(rows))
@@ -53,9 +55,9 @@ class Block(nn.Module):
             x, query = x[:, :kept], query[:, :kept]
             rows = x.reshape(-1, width)
         y = attention(query, key, value, self.token_count).reshape(rows.shape)
-        rows += scaled(Dense(width, SMALL_NORMAL, in_float32=True, name="attn.proj")(y), "ls1.gamma")
+        rows += scaled(Dense(width, SMALL_NORMAL, in_float32=True, name="attn.proj")(y), "ls1.gamma", keys[0])
         activation = transformer.quick_gelu if self.variant == "clip" else transformer.gelu
-        rows += scaled(transformer.mlp(norm("norm2")(rows), train, activation), "ls2.gamma")
+        rows += scaled(transformer.mlp(norm("norm2")(rows), train, activation), "ls2.gamma", keys[1])
         return rows.reshape(x.shape)
 
 
@@ -132,9 +134,11 @@ class VisionTransformer(nn.Module):
         name = f"{prefix}blocks.{self.depth - 1}"
         block = Block(self.heads, count, self.variant, self.compute, self.drop_path, name=name)
         norm = nn.LayerNorm(LAYER_NORM_EPSILONS[self.variant], name=f"{prefix}norm")
-        outputs = norm(block(x, train)[:, :count])
+        # Both calls below must skip the same branches.
+        keys = tuple(self.make_rng("batch") if train and self.drop_path else None for _ in range(2))
+        outputs = norm(block(x, train, keys=keys)[:, :count])
         # Most heads read only the class token. If it is computed apart, XLA drops most of the block.
-        summaries = norm(block(x, train, leading)) if implementation() == "cpu" else outputs[:, :leading]
+        summaries = norm(block(x, train, leading, keys)) if implementation() == "cpu" else outputs[:, :leading]
         return outputs[:, leading:], summaries.mean(1)
 
     @nn.nowrap
